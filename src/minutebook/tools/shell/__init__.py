@@ -1,0 +1,1 @@
+"""Commands, and the sandbox that they run in."""
