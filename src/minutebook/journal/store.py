@@ -131,8 +131,11 @@ class Store(Protocol):
 
     async def checkpoint(self, session: SessionInfo) -> Checkpoint | None: ...
 
-    async def claim(self, session: SessionInfo) -> Claim | None:
-        """Become the driver, or return None while a live one has the claim."""
+    async def claim(self, session: SessionInfo, force: bool = False) -> Claim | None:
+        """Become the driver, or return None while a live one has the claim.
+
+        With `force`, take it even from a live one, whose next commit then raises `ClaimLost`.
+        """
 
     async def commit(self, session: SessionInfo, commit: Commit) -> None:
         """Raises `Stale` or `ClaimLost`, having written nothing."""

@@ -175,21 +175,21 @@ class SqliteStore:
                 return Checkpoint(seq, version, body)
         return None
 
-    async def claim(self, session: SessionInfo) -> Claim | None:
+    async def claim(self, session: SessionInfo, force: bool = False) -> Claim | None:
         query = "SELECT epoch, holder FROM sessions WHERE key = ?"
         if not (found := self._query(query, session.key)):
             raise SessionNotFound(session.id)
         [(epoch, holder)] = found
         # A runtime has one driver for a session, so its own old claim is one it failed to release.
-        if holder != self._liveness.token and self._is_alive(holder):
+        if not force and holder != self._liveness.token and self._is_alive(holder):
             return None
 
         def write(db: sqlite3.Connection) -> list[tuple[int, int]]:
             self._liveness.announce()
             return db.execute(
-                "UPDATE sessions SET epoch = epoch + 1, holder = ? WHERE key = ? AND epoch = ?"
-                " RETURNING epoch, head",
-                (self._liveness.token, session.key, epoch),
+                "UPDATE sessions SET epoch = epoch + 1, holder = ?"
+                " WHERE key = ? AND (epoch = ? OR ?) RETURNING epoch, head",
+                (self._liveness.token, session.key, epoch, force),
             ).fetchall()
 
         won = await self._writer.submit(write)
