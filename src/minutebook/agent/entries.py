@@ -259,6 +259,15 @@ class Requested(RunEntry, frozen=True, tag="requested"):
     on_timeout: OnTimeout = "reject"
 
 
+class Ruled(RunEntry, frozen=True, tag="ruled"):
+    """What a tool's rule says of a call. It is said again only if it changes."""
+
+    call: str
+    name: str
+    verdict: Literal["allow", "ask", "forbid"]
+    reason: str
+
+
 class ToolStarted(RunEntry, frozen=True, tag="tool_started"):
     """The tool's body is about to run. One `ToolFinished` follows."""
 

@@ -1,10 +1,11 @@
-"""What a call must pass before it starts: validation, hooks and approval. Gates fail closed."""
+"""What a call must pass to start: validation, hooks, rules and approval. Gates fail closed."""
 
 import asyncio
 import logging
 import math
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -13,16 +14,23 @@ from msgspec.structs import replace
 from minutebook import jsonio, threads
 from minutebook.agent import hooks, wording
 from minutebook.agent.calls import as_json, to_parts
-from minutebook.agent.entries import Requested, Stopped, ToolSkipped
+from minutebook.agent.entries import Requested, Ruled, Stopped, ToolSkipped
 from minutebook.agent.scope import Cleared, Scope
 from minutebook.agent.state import OpenCall
 from minutebook.agent.steps import is_granted, refusal
-from minutebook.agent.tools import Subagent, Tool
+from minutebook.agent.tools import Ruling, Subagent, Tool, strictest
 from minutebook.errors import ConfigError, InvalidArguments, describe
 from minutebook.journal.entry import Entry
 from minutebook.messages import Text, ToolCall
 
 logger = logging.getLogger("minutebook")
+MAX_RULINGS = 5  # on one call, or a policy would approve a wavering rule's requests for ever
+
+
+class Judged(Cleared, frozen=True):
+    """A cleared call whose ruling is yet to be journaled, which it is along with its start."""
+
+    ruled: Ruled
 
 
 def admit(scope: Scope, call: OpenCall, arguments: str) -> Cleared:
@@ -45,7 +53,7 @@ def needs_review(scope: Scope, tool: Tool[..., Any]) -> bool:
     return (
         isinstance(tool, Subagent)
         or scope.agent.hookset.has(hooks.before_call)
-        or bool(_approval_rules(scope, tool))
+        or any(each.approval or each.rule for each in _binding(scope, tool))
     )
 
 
@@ -76,7 +84,7 @@ async def review(scope: Scope, ref: str, call: OpenCall, cleared: Cleared) -> li
     An approved or restarted call is reviewed again, as the rules may have changed meanwhile. Its
     arguments are settled by then, unless a person edited them.
     """
-    tool, answer = scope.agent.toolbox[call.name], call.answer
+    answer = call.answer
     approved = bool(call.child) or call.cleared_at > scope.view.session.imported
     settled = approved and not (answer and answer.arguments and not call.started)
     decision = None
@@ -94,18 +102,42 @@ async def review(scope: Scope, ref: str, call: OpenCall, cleared: Cleared) -> li
                 return [
                     refusal(scope.run, ref, call, "invalid", await scope.redact_text(str(error)))
                 ]
+    ruled = None
+    if decision is None or isinstance(decision, hooks.Ask):
+        ruled = await _rule(scope, ref, call, cleared, approved and settled)
+    if ruled and ruled.verdict == "forbid":
+        why = wording.not_run(f"it is forbidden: {ruled.reason}")
+        return [ruled, refusal(scope.run, ref, call, "denied", why)]
+    if ruled and ruled.verdict == "ask" and not call.child:
+        # An approval holds for the reason that was shown, or for what the person wrote.
+        approved = approved and not settled
+        decision = decision or hooks.Ask()
+    verdict = await _conclude(scope, ref, call, cleared, approved, decision, ruled)
+    if verdict:
+        return [ruled, *verdict] if ruled else verdict
+    scope.cleared[ref] = Judged(cleared.text, cleared.arguments, ruled) if ruled else cleared
+    return []
+
+
+async def _conclude(
+    scope: Scope,
+    ref: str,
+    call: OpenCall,
+    cleared: Cleared,
+    approved: bool,
+    decision: hooks.Decision | None,
+    ruled: Ruled | None,
+) -> list[Entry]:
+    tool = scope.agent.toolbox[call.name]
     if decision is None and not approved:
-        decision = await _ask_by_rule(scope, tool, cleared)
+        decision = await _ask_by_approval(scope, tool, cleared)
     if isinstance(decision, hooks.Ask):
         if not approved and scope.agent.setup.approvals.policy != "allow":
-            return await _ask_a_person(scope, ref, call, cleared, decision)
+            return await _ask_a_person(scope, ref, call, cleared, decision, ruled)
         decision = None
     if decision is None and isinstance(tool, Subagent) and not call.started:
         decision = _reserve_subagent(scope)
-    if decision:
-        return await _obey(scope, ref, call, decision)
-    scope.cleared[ref] = cleared
-    return []
+    return await _obey(scope, ref, call, decision) if decision else []
 
 
 def request(
@@ -164,20 +196,56 @@ def _failed_gate(error: Exception) -> hooks.Deny:
     return hooks.Deny(f"a check on it failed ({describe(error)})")
 
 
-def _approval_rules(scope: Scope, tool: Tool[..., Any]) -> list[Any]:
-    """The tool's own rule, and those that any agent above it has for the same tool."""
-    rules = [tool.approval] if tool.approval else []
+def _binding(scope: Scope, tool: Tool[..., Any]) -> list[Tool[..., Any]]:
+    """The tool, and the same tool as any agent above has it. The rules of all of them hold."""
+    tools = [tool]
     if scope.parent or scope.lead is not scope.given:
         for agent in (agent for each in scope.lineage() for agent in (each.agent, each.lead)):
             for other in agent.toolbox.values():
-                same = other.name == tool.name or other.function == tool.function
-                if same and other.approval and other.approval not in rules:
-                    rules.append(other.approval)
-    return rules
+                if other.name == tool.name or other.function == tool.function:
+                    tools.append(other)
+    return tools
 
 
-async def _ask_by_rule(scope: Scope, tool: Tool[..., Any], call: Cleared) -> hooks.Decision | None:
-    for rule in _approval_rules(scope, tool):
+def _distinct(rules: Iterable[Any]) -> list[Any]:
+    found: list[Any] = []  # not a set, as a callable need not be hashable
+    for rule in rules:
+        if rule and rule not in found:
+            found.append(rule)
+    return found
+
+
+async def _rule(
+    scope: Scope, ref: str, call: OpenCall, cleared: Cleared, passed: bool
+) -> Ruled | None:
+    """The ruling, unless there is no rule, or the call has `passed` under this very one."""
+    tools = _binding(scope, scope.agent.toolbox[call.name])
+    if not (rules := _distinct(tool.rule for tool in tools)):
+        return None
+    try:
+        ruling = strictest(rule(dict(cleared.arguments)) for rule in rules)
+    except Exception as error:
+        ruling = Ruling("forbid", _failed_gate(error).reason)
+    reason = await scope.redact_text(ruling.reason)
+    if passed and ruling.verdict != "forbid":
+        earlier = await _earlier_rulings(scope, ref)
+        if earlier and (earlier[-1].verdict, earlier[-1].reason) == (ruling.verdict, reason):
+            return None
+        if ruling.verdict == "ask" and len(earlier) >= MAX_RULINGS:
+            return Ruled(scope.run, ref, call.name, "forbid", "its rule's reason keeps changing")
+    return Ruled(scope.run, ref, call.name, ruling.verdict, reason)
+
+
+async def _earlier_rulings(scope: Scope, ref: str) -> list[Ruled]:
+    await asyncio.sleep(0)  # out of the driver's task, as a store may have to wait
+    pages = scope.view.read(max(scope.current.reply, scope.run), scope.view.head)
+    return [x async for page in pages for x in page if isinstance(x, Ruled) and x.call == ref]
+
+
+async def _ask_by_approval(
+    scope: Scope, tool: Tool[..., Any], call: Cleared
+) -> hooks.Decision | None:
+    for rule in _distinct(each.approval for each in _binding(scope, tool)):
         if callable(rule):
             await asyncio.sleep(0)  # out of the driver's task, as the rule may be async
         try:
@@ -190,9 +258,11 @@ async def _ask_by_rule(scope: Scope, tool: Tool[..., Any], call: Cleared) -> hoo
 
 
 async def _ask_a_person(
-    scope: Scope, ref: str, call: OpenCall, cleared: Cleared, ask: hooks.Ask
+    scope: Scope, ref: str, call: OpenCall, cleared: Cleared, ask: hooks.Ask, ruled: Ruled | None
 ) -> list[Entry]:
     reason = ask.reason and await scope.redact_text(ask.reason)
+    if ruled and ruled.verdict == "ask":
+        reason, ask = "; ".join(filter(None, [ruled.reason, reason])), hooks.Ask()
     requested = request(scope, ref, "approval", call.name, cleared.text, reason)
     granted = is_granted(scope.view.state, requested, scope.view.session.imported)
     # A subagent has no later in which to hear the outcome, and a policy or grant decides at once.

@@ -148,6 +148,9 @@ class Runner:
             review = partial(gates.review_batch, scope, run.round, dict(run.calls))
             return _step(scope, "batch", review, eager=True)
         steps = [self._advance_call(scope, run, ref) for ref in do.calls]
+        # Gates go first, so that the calls that they clear at once start in their siblings' commit.
+        if gating := [work for step in steps for work in step.work if work.eager]:
+            return Step(work=gating)
         return Step(
             [x for step in steps for x in step.entries], [x for step in steps for x in step.work]
         )
@@ -178,9 +181,10 @@ class Runner:
         tool = scope.agent.toolbox[call.name]
         changed = cleared.text if call.changed or cleared.text != call.arguments else None
         start = (scope.run, ref, tool.name, tool.idempotent, changed)
+        ruled = [cleared.ruled] if isinstance(cleared, gates.Judged) else []
         if tool.external:
             asked = gates.request(scope, ref, "answer", tool.name, cleared.text)
-            return Step([e.ToolStarted(*start), asked])
+            return Step([*ruled, e.ToolStarted(*start), asked])
         if isinstance(tool, Subagent):
             started: Entry = e.SubagentStarted(*start, f"{self._view.session.uid}-{ref}")
             body: Perform = partial(self._children.delegate, scope, ref, cleared)
@@ -195,7 +199,7 @@ class Runner:
             tap = self._stage.tap
             return tap.call(scope, ref, cleared, body) if tap else body()
 
-        return Step(() if call.started else [started], _step(scope, ref, perform).work)
+        return Step(ruled if call.started else [*ruled, started], _step(scope, ref, perform).work)
 
 
 def _step(scope: Scope, key: str, perform: Perform, eager: bool = False) -> Step:

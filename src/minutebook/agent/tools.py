@@ -6,8 +6,10 @@ import json
 import re
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, overload
+
+from msgspec import Struct
 
 from minutebook import jsonio, threads
 from minutebook.agent.context import Context
@@ -20,6 +22,32 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 Approval = bool | Literal["background"] | Callable[[dict[str, Any]], Any]
+VERDICTS = ("allow", "ask", "forbid")
+
+
+class Ruling(Struct, frozen=True):
+    """What a rule says of a call. "Approve always" covers the tool's calls with the same reason."""
+
+    verdict: Literal["allow", "ask", "forbid"]
+    reason: str
+
+    def __post_init__(self) -> None:
+        if self.verdict not in VERDICTS or not isinstance(self.reason, str):
+            raise ConfigError("a Ruling takes 'allow', 'ask' or 'forbid', and a reason as text")
+
+
+Rule = Callable[[dict[str, Any]], Ruling]
+
+
+def strictest(rulings: Iterable[Ruling]) -> Ruling:
+    """It has all the reasons for its verdict, so that a grant for one does not cover the rest."""
+    reasons: dict[Any, dict[str, None]] = {}
+    for ruling in rulings:
+        if not isinstance(ruling, Ruling):
+            raise ConfigError(f"a rule must return a Ruling, not {type(ruling).__name__}")
+        reasons.setdefault(ruling.verdict, {})[ruling.reason] = None
+    verdict = max(reasons, key=VERDICTS.index)
+    return Ruling(verdict, "; ".join(reasons[verdict]))
 
 
 class ToolError(MinutebookError):
@@ -41,6 +69,7 @@ class Tool(Generic[P, R]):
         description: str | None = None,
         schema: dict[str, Any] | None = None,
         approval: Approval = False,
+        rule: Rule | None = None,
         external: bool = False,
         idempotent: bool = False,
         sequential: bool = False,
@@ -69,6 +98,7 @@ class Tool(Generic[P, R]):
             )
         self.function = function
         self.approval = approval
+        self.rule = rule and _checked(rule, self.name)
         self.external = external
         self.idempotent = idempotent
         self.sequential = sequential
@@ -94,6 +124,12 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+    def ruled_by(self, rule: Rule) -> Self:
+        """A copy under this rule. One that the tool has already holds too."""
+        ruled, own, added = copy.copy(self), self.rule, _checked(rule, self.name)
+        ruled.rule = (lambda given: strictest([own(given), added(given)])) if own else added
+        return ruled
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """Keyword arguments from JSON text. Raises `InvalidArguments`."""
@@ -134,6 +170,12 @@ class Toolset(ABC):
         """Called before each run. The same tools should come in the same order."""
 
 
+def _checked(rule: Rule, name: str) -> Rule:
+    if not callable(rule) or inspect.iscoroutinefunction(rule):
+        raise ConfigError(f"the rule of tool {name!r} must be a plain function of its arguments")
+    return rule
+
+
 def _syntax_error(arguments: str) -> str:
     try:
         json.loads(arguments)
@@ -159,6 +201,7 @@ def tool(
     description: str | None = None,
     schema: dict[str, Any] | None = None,
     approval: Approval = False,
+    rule: Rule | None = None,
     external: bool = False,
     idempotent: bool = False,
     sequential: bool = False,
@@ -172,6 +215,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         description: By default from the docstring.
         schema: A JSON Schema for the arguments, in place of the annotations.
         approval: True, "background", or a function of the arguments that returns one of them.
+        rule: A quick function of the arguments that returns a `Ruling`, which is journaled.
         external: The body never runs. The run waits until `session.answer` gives the result.
         idempotent: Safe to run again, with the same `ctx.call_key`, if a crash cut it short.
         sequential: Runs alone, after the earlier calls of its round and before the later ones.

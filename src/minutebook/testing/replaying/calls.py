@@ -43,7 +43,7 @@ async def check_gates(replay: Replay, run: Run, entry: Entry) -> None:
     passed = run.batch_begun or scope.batch_cleared == run.round
     if not passed and scope.agent.hookset.has(hooks.before_batch):
         review = partial(gates.review_batch, scope, run.round, dict(run.calls))
-        verdict = await replay.attempt(review)
+        verdict = _unruled(await replay.attempt(review))
         for other in run.calls if verdict else ():
             replay.verdicts[other] = [x for x in verdict if getattr(x, "call", other) == other]
         scope.batch_cleared = run.round
@@ -75,12 +75,16 @@ async def _review(scope: Scope, ref: str, call: OpenCall) -> list[Entry]:
         except InvalidArguments as error:
             return [refusal(scope.run, ref, call, "invalid", str(error))]
         if verdict := await gates.review(scope, ref, call, cleared):
-            return verdict
+            return _unruled(verdict)
     text = scope.cleared.pop(ref).text
     started: list[Entry] = [e.ToolStarted(scope.run, ref, call.name, arguments=text)]
     if scope.agent.toolbox[call.name].external:
         started.append(gates.request(scope, ref, "answer", call.name, text))
     return started
+
+
+def _unruled(verdict: Sequence[Entry]) -> list[Entry]:
+    return [entry for entry in verdict if not isinstance(entry, e.Ruled)]
 
 
 async def check_result(replay: Replay, call: OpenCall, entry: e.ToolFinished) -> None:

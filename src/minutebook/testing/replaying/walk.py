@@ -92,6 +92,10 @@ async def _check(current: Replay, run: Run, entry: Entry) -> None:
             await check_steering(current, entry)
         case e.Compacted():
             await check_compaction(current, entry)
+        case e.Ruled():  # its gates are judged by what came of it, from the state before it
+            for outcome in current.following(entry, e.ToolStarted, e.Requested, e.ToolSkipped):
+                if getattr(outcome, "call", None) == entry.call:
+                    await _check(current, run, outcome)
         case e.ToolStarted() | e.Requested() | e.ToolSkipped():
             if passed_gates(run, entry):
                 await check_gates(current, run, entry)
