@@ -18,8 +18,8 @@ from minutebook.errors import InvalidInput
 from minutebook.journal.entry import FORMAT_VERSION, Entry, Row, stamped, to_body
 from minutebook.journal.store import NewSession, SessionInfo, Store
 from minutebook.rooms.entries import TalkerMessage
-from minutebook.rooms.state import LISTED_AS, RoomState
-from minutebook.runtime.kinds import CODECS, input_id
+from minutebook.rooms.state import LISTED_AS
+from minutebook.runtime.kinds import CODECS, KINDS, input_id, kind_of
 from minutebook.runtime.names import check_metadata, check_name, check_owner, new_uid
 
 
@@ -50,7 +50,7 @@ class Archive:
         self.header = header
         self.entries: list[Entry] = []
         self.state = AgentState()
-        self.room = RoomState() if header.kind == "room" else None
+        self.other = None if header.kind == "agent" else kind_of(header.kind).empty()
         self.transcript = Transcript()
 
     @classmethod
@@ -76,8 +76,8 @@ class Archive:
         if isinstance(entry, e.MessageSent | TalkerMessage) and entry.id is not None:
             check_name("a message id", entry.id)
         try:
-            if self.room:
-                self.room.apply(entry)
+            if self.other:
+                self.other.apply(entry)
             else:
                 self.state.apply(entry)
                 self.transcript.extend([entry])
@@ -94,8 +94,8 @@ class Archive:
             self.append(e.Interrupted(tuple(sorted(runs))))
 
     def to_new_session(self, imported: int | None) -> NewSession:
-        header, standing = self.header, (self.room or self.state).standing()
-        agent = LISTED_AS if self.room else standing.agent or self.state.agent or "imported"
+        header, standing = self.header, (self.other or self.state).standing()
+        agent = LISTED_AS if header.kind == "room" else standing.agent or self.state.agent
         info = SessionInfo(
             id=header.id,
             uid=header.uid,
@@ -103,7 +103,7 @@ class Archive:
             parent=header.parent,
             owner=header.owner,
             metadata=header.metadata,
-            agent=check_name("an agent's name", agent),
+            agent=check_name("an agent's name", agent or "imported"),
             status=standing.status,
             created_at=header.created_at,
             updated_at=self.entries[-1].at,
@@ -200,7 +200,7 @@ def _header(line: str, uids: dict[str, str]) -> Header:
         raise ValueError(f"session {header.id!r} comes twice")
     if header.parent is not None and (header.parent not in uids or header.id != header.uid):
         raise ValueError("a subagent's session must follow its parent's")
-    if header.kind not in (["agent"] if header.parent else CODECS):
+    if header.kind not in (["agent"] if header.parent else KINDS):
         raise ValueError(f"{header.kind[:60]!r} is not a kind that this session can be")
     shape = re.escape(uids[header.parent]) + r"-[\d.]+" if header.parent else "[0-9a-f]{16}"
     if not re.fullmatch(shape, header.uid):

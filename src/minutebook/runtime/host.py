@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,6 +24,9 @@ from minutebook.journal.store import NewSession, SessionInfo, Store
 from minutebook.models.protocol import Shared
 from minutebook.rooms.cast import Cast
 from minutebook.rooms.state import LISTED_AS
+
+if TYPE_CHECKING:
+    from minutebook.team.team import Team
 
 T = TypeVar("T")
 logger = logging.getLogger("minutebook")
@@ -50,7 +53,9 @@ class Host:
         tap: Tap | None,
         cast: Cast,
         kinds: Mapping[str, Callable[["Host", str], Live]],
+        teams: Mapping[str, "Team"],
     ) -> None:
+        self.teams = teams  # by the name under which their tasks are listed
         self.tap = tap
         self.agents = agents
         self.cast = cast
@@ -124,6 +129,10 @@ class Host:
         entries = [stamped(AgentChanged(agent.setup), 1, now), stamped(message, 2, now)]
         rows = [Row(entry.seq, now, to_body(entry)) for entry in entries]
         new = NewSession(info, rows, {message.id: 2} if message.id else {}, wake_at=0)
+        return await self.insert(new, entries)
+
+    async def insert(self, new: NewSession, entries: Sequence[Entry]) -> bool:
+        """Store a session of any kind, unless its id is taken."""
         for stored in await self._store.create([new]):
             self.broadcast.publish(stored, entries)
             return True
@@ -204,7 +213,7 @@ class Host:
             driving = sum(live.driver.driving for live in self._live.values())
             try:
                 room = max(0, MAX_BACKGROUND_SESSIONS - driving) + len(resting)
-                for id in await self._store.due([*self.agents, LISTED_AS], now, room):
+                for id in await self._store.due([*self.agents, *self.teams, LISTED_AS], now, room):
                     if id not in resting and (info := await self._store.get(id)):
                         with self.hold_as(info.kind, id) as live:
                             live.due = True

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minutebook.agent.agent import Agent
 from minutebook.agent.calls import to_parts
@@ -20,7 +20,10 @@ from minutebook.rooms.state import RoomState
 from minutebook.runtime.host import Host
 from minutebook.runtime.redaction import Redactor
 
-Asking = View[AgentState] | View[RoomState]
+if TYPE_CHECKING:
+    from minutebook.team.state import TaskState
+
+Asking: TypeAlias = "View[AgentState] | View[RoomState] | View[TaskState]"
 
 
 class Answering:

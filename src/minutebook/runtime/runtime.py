@@ -12,17 +12,19 @@ from minutebook.agent.events import Event, OutputT
 from minutebook.agent.state import FINISHED
 from minutebook.agent.tap import Tap
 from minutebook.engine.feed import Subscriber
+from minutebook.engine.view import View
 from minutebook.errors import ConfigError, InvalidInput, RequestNotFound
-from minutebook.journal.sqlite import SqliteStore
 from minutebook.journal.store import SessionInfo, Store
+from minutebook.journal.stores import open_store
 from minutebook.rooms.access import Access
 from minutebook.rooms.cast import Cast, Models
 from minutebook.rooms.config import RoomConfig
 from minutebook.runtime import archive, requests
 from minutebook.runtime import room as rooms
 from minutebook.runtime.delegation import Delegation
+from minutebook.runtime.erasing import erase
 from minutebook.runtime.host import Host
-from minutebook.runtime.kinds import CODECS
+from minutebook.runtime.kinds import CODECS, KINDS, kind_of, live_task
 from minutebook.runtime.live_room import LiveRoom
 from minutebook.runtime.names import check_metadata, check_name, check_owner, new_id
 from minutebook.runtime.openai_chat import retell
@@ -30,6 +32,8 @@ from minutebook.runtime.room import Room
 from minutebook.runtime.session import Session
 
 if TYPE_CHECKING:
+    from minutebook.runtime.task import Task
+    from minutebook.team.team import Team
     from minutebook.tools.memory import Memories
 
 StoreLike = str | os.PathLike[str] | Store
@@ -56,11 +60,13 @@ class Runtime:
     """Owns the runs that it drives. Leaving the `async with` block leaves them resumable.
 
     Args:
-        store: A path or ":memory:". By default $MINUTEBOOK_STORE, else the user's data folder.
+        store: A path, a postgresql:// URL or ":memory:". By default $MINUTEBOOK_STORE, or else a
+            file in the user's data folder.
         agents: Agents that sessions may be opened with by name.
         background: Drive these agents' sent and crashed work, and rooms, without being asked.
         models: What the model names of rooms' bots mean, with the default first. Either a mapping,
             or a function like `Model`, which is given None for the default.
+        teams: Coding teams, whose tasks on this host a background runtime drives too.
         telemetry: `Telemetry()`, to report spans and metrics to OpenTelemetry.
     """
 
@@ -71,6 +77,7 @@ class Runtime:
         background: bool = False,
         *,
         models: Models | None = None,
+        teams: Iterable["Team"] = (),
         telemetry: Tap | None = None,
     ) -> None:
         if not isinstance(telemetry, Tap | None):
@@ -79,14 +86,16 @@ class Runtime:
         for agent in agents:
             if by_name.setdefault(agent.name, agent) is not agent:
                 raise ConfigError(f"two agents are named {agent.name!r}; rename one")
+        store = default_store() if store is None else store
         self._host = Host(
-            _store(store),
+            open_store(store) if isinstance(store, str | os.PathLike) else store,
             by_name,
             background,
             Delegation,
             telemetry,
             Cast(by_name, models),
-            {"room": LiveRoom},
+            {"room": LiveRoom, "task": live_task},
+            {team.listed_as: team for team in teams},
         )
 
     async def __aenter__(self) -> Self:
@@ -144,6 +153,22 @@ class Runtime:
         """The room that a token opens, and as whom. Raises `InvalidToken`."""
         return await rooms.open_with(self._host, token)
 
+    def task(
+        self,
+        team: "Team | None" = None,
+        id: str | None = None,
+        *,
+        owner: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "Task":
+        """A handle on a coding task, which is stored by its first request."""
+        from minutebook.runtime.task import Task
+
+        if isinstance(team, str):
+            raise ConfigError("to open a task by its id, use runtime.task(id=...)")
+        id = new_id() if id is None else check_name("a task id", id)
+        return Task(self._host, team, id, check_owner(owner), check_metadata(metadata))
+
     def events(self) -> AsyncIterator[tuple[str, Event]]:
         """All that this runtime does from this call on, each event with its session's id."""
         self._host.broadcast.add(subscriber := Subscriber(self._host.store, CODECS))
@@ -151,15 +176,19 @@ class Runtime:
 
     async def request(
         self, id: str, *, owner: str | None = None
-    ) -> tuple[Session[Any] | Room, Requested]:
+    ) -> tuple["Session[Any] | Room | Task", Requested]:
         """Find a request by its id alone, along with the session or room that can answer it."""
         info = await self._host.store.find(check_name("a request id", id).partition("-")[0])
         if info is None or owner not in (None, info.owner):
             raise RequestNotFound(id)
+        codec, empty = kind_of(info.kind)
+        view: View[Any] = View(self._host.store, codec, empty(), info.id)
+        await view.load()
+        request, _ = await requests.find(view, id)
         if info.kind == "room":
-            request, _ = await requests.find(await rooms.load(self._host, info.id), id)
             return self.room(info.id, owner=owner), request
-        request, _ = await requests.find(await self._host.view(info.id), id)
+        if info.kind == "task":
+            return self.task(id=info.id, owner=owner), request
         return self.session(id=info.id, owner=owner), request
 
     async def sessions(
@@ -173,8 +202,8 @@ class Runtime:
     ) -> Page:
         if status not in (None, *STATUSES):
             raise InvalidInput(f"{status!r} is no status; use one of {', '.join(STATUSES)}")
-        if kind not in (None, *CODECS):
-            raise InvalidInput(f"{kind!r} is no kind of session; use one of {', '.join(CODECS)}")
+        if kind not in (None, *KINDS):
+            raise InvalidInput(f"{kind!r} is no kind of session; use one of {', '.join(KINDS)}")
         if limit < 1:
             raise InvalidInput(f"limit must be at least 1, not {limit}")
         found = await self._host.store.sessions(check_owner(owner), status, cursor, limit + 1, kind)
@@ -193,8 +222,8 @@ class Runtime:
         if not ids and owner is None:
             raise InvalidInput("name the sessions to delete, or their owner")
         checked = [check_name("a session id", id) for id in ids]
-        return await self._host.store.delete(
-            ids=checked or None, owner=check_owner(owner), with_memories=True
+        return await erase(
+            self._host.store, checked or None, check_owner(owner), with_memories=True
         )
 
     async def prune(self, older_than: timedelta | float, *, owner: str | None = None) -> list[str]:
@@ -202,8 +231,9 @@ class Runtime:
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         if not age >= 0:
             raise InvalidInput(f"older_than must not be negative, as {older_than} is")
-        return await self._host.store.delete(
-            owner=check_owner(owner), statuses=FINISHED, idle_since=time.time() - age
+        since = time.time() - age
+        return await erase(
+            self._host.store, None, check_owner(owner), statuses=FINISHED, idle_since=since
         )
 
     async def export(self, id: str) -> AsyncIterator[str]:
@@ -244,11 +274,3 @@ def default_store() -> str:
 
     folder = platformdirs.user_data_path("minutebook", appauthor=False)
     return os.environ.get("MINUTEBOOK_STORE") or str(folder / "sessions.db")
-
-
-def _store(store: StoreLike | None) -> Store:
-    if store is None:
-        store = default_store()
-    if isinstance(store, str) and (not store.strip() or "://" in store):
-        raise ConfigError("a store is the path of a file, or ':memory:'")
-    return SqliteStore(store) if isinstance(store, str | os.PathLike) else store

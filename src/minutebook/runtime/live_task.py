@@ -1,0 +1,224 @@
+"""A coding task while this process has to do with it: its machine on a driver, and its roles."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from minutebook import threads
+from minutebook.agent import entries as e
+from minutebook.agent.limits import Spend
+from minutebook.engine.driver import Driver
+from minutebook.engine.machine import Step, Work
+from minutebook.engine.view import View
+from minutebook.errors import ConfigError, RunFailed, SessionNotFound, StoreError, describe
+from minutebook.journal.entry import Entry
+from minutebook.runtime.attended import Attended
+from minutebook.runtime.host import Host
+from minutebook.runtime.task_job import TaskJob
+from minutebook.team import entries as t
+from minutebook.team.site import Site
+from minutebook.team.snapshots import WorkspaceBusy
+from minutebook.team.snapshots.changes import Rollback
+from minutebook.team.state import Job, TaskState
+from minutebook.team.steps import Do, Here, next_step
+from minutebook.team.team import Team
+from minutebook.team.tester import Tester
+
+logger = logging.getLogger("minutebook")
+Perform = Callable[[], Awaitable[list[Entry]]]
+
+
+class LiveTask(Attended):
+    def __init__(self, host: Host, id: str) -> None:
+        super().__init__()
+        self.view = View(host.store, t.CODEC, TaskState(), id)
+        self.driver: Driver[TaskState] = Driver(self.view, self)
+        self.given: Team | None = None  # by whoever attends
+        self._host = host
+        self._site: Site | None = None
+        self._opened_for = 0  # a request
+        self._jobs: dict[str, TaskJob] = {}
+
+    def has_work(self) -> bool:
+        return next_step(self.view.state, self._here(self.view.state, ())) is not None
+
+    # For the driver.
+
+    def wanted(self, state: TaskState) -> bool:
+        due, self.due = self.due, False
+        if self._attending:
+            self._set_alarm(state.timer())
+        return self._is_in_charge() and (due or self.has_work())
+
+    def decide(self, state: TaskState, busy: Collection[str]) -> Step | None:
+        if not self._is_in_charge():
+            return Step(abort=True) if busy else None
+        step = next_step(state, self._here(state, busy))
+        if not isinstance(step, Do):
+            return step
+        if step.action == "jobs":
+            work = {str(seq): partial(self._perform, state.jobs[seq]) for seq in step.jobs}
+            return Step(work=[Work(key, partial(self._or_end, each)) for key, each in work.items()])
+        winding_down = {"dismiss": self._dismiss, "mark": self._mark, "finish": self._finish}
+        if state.work and state.work.ending:
+            return Step(work=[Work(step.action, winding_down[step.action])])
+        return Step(work=[Work(step.action, partial(self._or_end, partial(self._do, step.action)))])
+
+    def observe(self, entries: Sequence[Entry], own: bool) -> None:
+        if any(isinstance(entry, e.Answered | t.Asked) for entry in entries):
+            for job in self._jobs.values():
+                job.notify()
+        if own:
+            self._host.broadcast.publish(self.view.session, entries)
+        self._wake_waiters()
+
+    def fail(self, error: Exception) -> None:
+        self._set_alarm(None)
+        if self._site:
+            self._host.spawn(self._leave())
+        self._wake_waiters()
+
+    # For the roles' sessions.
+
+    def is_paused(self) -> bool:
+        return False
+
+    def overspent(self) -> str | None:
+        state = self.view.state
+        spends = {name: seat.spend for name, seat in state.seats.items()}
+        spends |= {name: job.child.spend() for name, job in self._jobs.items()}
+        spend = sum(spends.values(), Spend())
+        exceeded = state.options.budget.exceeded(spend, spend)
+        return exceeded[1] if exceeded else None
+
+    # The work.
+
+    async def _or_end(self, perform: Perform) -> list[Entry]:
+        work = self.view.state.work
+        assert work
+        try:
+            return await perform()
+        except (StoreError, SessionNotFound):
+            raise
+        except Exception as error:
+            kind = error.kind if isinstance(error, RunFailed) else None
+            if kind == "store":
+                raise StoreError(str(error)) from error
+            if kind == "shutdown" or threads.is_aborted():
+                raise asyncio.CancelledError from error
+            if work.opened and self._opened_for != work.seq:
+                raise  # what a resumed request has done is not given up over a busy workspace
+            logger.info("the task cannot go on", exc_info=True)
+            is_config = isinstance(error, ConfigError) or kind == "config"
+            return [t.Concluded(work.seq, "config" if is_config else "error", describe(error))]
+
+    async def _do(self, action: str) -> list[Entry]:
+        state, team, site = self.view.state, self._team(), await self._enter()
+        assert state.work and team
+        if action == "open":
+            opened = await site.open(team)
+            self._opened_for = state.work.seq
+            return [opened]
+        if action == "mark":
+            return [await site.mark(state)]
+        tester = Tester(site, self.driver.record, self._show)
+        if action == "setup":
+            return await tester.set_up()
+        return await tester.test(state.work, self.view.session.uid, action == "baseline")
+
+    async def _perform(self, job: Job) -> list[Entry]:
+        state, team, site = self.view.state, self._team(), await self._enter()
+        assert team
+        job = state.jobs[job.seq]
+        with self._job(job) as running:
+            try:
+                return await running.perform(site.agent(team, state, job), await site.brief(state, job))
+            except RunFailed as failure:
+                raise RunFailed(f"{job.seat}: {failure}", failure.kind) from failure
+
+    async def _dismiss(self) -> list[Entry]:
+        entries = []
+        for job in list(self.view.state.jobs.values()):
+            with self._job(job) as running:
+                try:
+                    entries += await running.dismiss()
+                except RunFailed as failure:
+                    if failure.kind != "shutdown":
+                        raise
+        return entries
+
+    async def _mark(self) -> list[Entry]:
+        try:
+            return [await (await self._enter()).mark(self.view.state)]
+        except WorkspaceBusy:
+            raise
+        except (ConfigError, OSError):  # which finishing meets again, and reports
+            return [t.Marked("", self.view.state.mark)]
+
+    async def _finish(self) -> list[Entry]:
+        state = self.view.state
+        assert (work := state.work)
+        try:
+            return await (await self._enter()).finish(state) if work.opened else [t.Finished(work.seq)]
+        except WorkspaceBusy:
+            raise
+        except (ConfigError, OSError) as error:
+            failed = Rollback((), (), (), describe(error))
+            return [t.RolledBack(work.from_step, state.mark, failed), t.Finished(work.seq, state.mark)]
+        finally:
+            await self._leave()
+
+    @contextmanager
+    def _job(self, job: Job) -> Iterator[TaskJob]:
+        with self._host.hold(session_of(self.view, job.seat)) as live:
+            running = TaskJob(self._host, self.view, job, live, self.driver.record, self._show)
+            live.overseer, self._jobs[job.seat] = self, running
+            try:
+                yield running
+            finally:
+                running.child.report()
+                del self._jobs[job.seat]
+
+    async def _enter(self) -> Site:
+        if self._site and self._site.options != self.view.state.options:
+            await self._leave()
+        self._site = self._site or site_of(self._host, self.view)
+        return self._site
+
+    async def _leave(self) -> None:
+        site, self._site, self._opened_for = self._site, None, 0
+        if site:
+            await site.close()
+
+    def _show(self, event: object) -> None:
+        self.driver.publish((event,))
+        self._host.broadcast.publish(self.view.session, (event,))
+
+    def _team(self) -> Team | None:
+        if self._attending and self.given:
+            return self.given
+        return self._host.teams.get(self.view.session.agent) if self._host.background else None
+
+    def _is_in_charge(self) -> bool:
+        return not self.view.session.imported and bool(self._attending or self._team())
+
+    def _here(self, state: TaskState, busy: Collection[str]) -> Here:
+        team, site = self._team(), self._site
+        is_open = bool(
+            state.work and site and (self._opened_for, site.options) == (state.work.seq, state.options)
+        )
+        return Here(busy, time.time(), team.setup if team else None, is_open)
+
+
+def session_of(view: View[TaskState], seat: str) -> str:
+    return f"{view.session.uid}-{view.state.seats[seat].number}"
+
+
+def site_of(host: Host, view: View[TaskState]) -> Site:
+    path = getattr(host.store, "path", "")
+    ends = ("", "-wal", "-shm", "-locks") if Path(path).is_absolute() else ()
+    return Site(view.state.options, view.session.uid, [Path(path + end) for end in ends])
