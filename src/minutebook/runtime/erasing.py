@@ -14,7 +14,9 @@ async def erase(
     """See `Store.delete`."""
     known = [await store.get(id) for id in ids] if ids else await _tasks(store, owner)
     # An imported task has the uid of its original, and the snapshots are the original's.
-    tasks = {each.id: each.uid for each in known if each and each.kind == "task" and not each.imported}
+    tasks = {
+        each.id: each.uid for each in known if each and each.kind == "task" and not each.imported
+    }
     deleted = await store.delete(ids=ids, owner=owner, **filters)
     for id in tasks.keys() & deleted:
         from minutebook.team import snapshots

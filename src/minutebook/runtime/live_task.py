@@ -136,7 +136,9 @@ class LiveTask(Attended):
         job = state.jobs[job.seq]
         with self._job(job) as running:
             try:
-                return await running.perform(site.agent(team, state, job), await site.brief(state, job))
+                return await running.perform(
+                    site.agent(team, state, job), await site.brief(state, job)
+                )
             except RunFailed as failure:
                 raise RunFailed(f"{job.seat}: {failure}", failure.kind) from failure
 
@@ -161,14 +163,20 @@ class LiveTask(Attended):
 
     async def _finish(self) -> list[Entry]:
         state = self.view.state
-        assert (work := state.work)
+        work = state.work
+        assert work
         try:
-            return await (await self._enter()).finish(state) if work.opened else [t.Finished(work.seq)]
+            return (
+                await (await self._enter()).finish(state) if work.opened else [t.Finished(work.seq)]
+            )
         except WorkspaceBusy:
             raise
         except (ConfigError, OSError) as error:
             failed = Rollback((), (), (), describe(error))
-            return [t.RolledBack(work.from_step, state.mark, failed), t.Finished(work.seq, state.mark)]
+            return [
+                t.RolledBack(work.from_step, state.mark, failed),
+                t.Finished(work.seq, state.mark),
+            ]
         finally:
             await self._leave()
 
@@ -209,7 +217,9 @@ class LiveTask(Attended):
     def _here(self, state: TaskState, busy: Collection[str]) -> Here:
         team, site = self._team(), self._site
         is_open = bool(
-            state.work and site and (self._opened_for, site.options) == (state.work.seq, state.options)
+            state.work
+            and site
+            and (self._opened_for, site.options) == (state.work.seq, state.options)
         )
         return Here(busy, time.time(), team.setup if team else None, is_open)
 

@@ -223,7 +223,9 @@ class Task(requests.Answering):
     async def _roll_back(self, choose: Callable[[TaskState], int]) -> Rollback:
         def step_in(state: TaskState) -> int:
             if not 0 <= (step := choose(state)) < len(state.steps):
-                raise InvalidInput(f"task {self.id!r} has steps 0 to {len(state.steps) - 1}, not {step}")
+                raise InvalidInput(
+                    f"task {self.id!r} has steps 0 to {len(state.steps) - 1}, not {step}"
+                )
             return step
 
         view = await self._own_view()

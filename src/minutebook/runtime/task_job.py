@@ -41,7 +41,9 @@ class TaskJob:
         self._noted = Signal()
         self._is_under_way = False
         place = (job.seq, job.seat)
-        tie = Tie(view.session, *place, seat.spend, state.requests, seat.relayed, record, self._take)
+        tie = Tie(
+            view.session, *place, seat.spend, state.requests, seat.relayed, record, self._take
+        )
         self.child = Child(host, live, tie)
 
     def notify(self) -> None:

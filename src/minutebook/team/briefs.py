@@ -34,10 +34,10 @@ def brief(state: TaskState, job: Job, diff: Diff | None, layout: str | None) -> 
     sections: list[Section] = [
         ("earlier_in_this_task", "\n".join(f"- {line}" for line in state.earlier)),
         ("request", work.text),
-        ("clarified_with_the_user", work.understood and work.understood.message),
+        ("clarified_with_the_user", work.understood.message if work.understood else None),
         ("added_by_the_user_since", "\n".join(notes)),
         *_particulars(state, work, job),
-        ("diff", diff and _diff(diff)),
+        ("diff", _diff(diff) if diff else None),
         ("workspace_top_levels", layout),
     ]
     body = [f"<{name}>\n{text.strip()}\n</{name}>" for name, text in sections if text]
@@ -65,10 +65,11 @@ def _order(state: TaskState, work: Work, job: Job) -> str:
 
 def _particulars(state: TaskState, work: Work, job: Job) -> Iterator[Section]:
     duty, plan = job.duty, work.plan
+    feedback = work.last_review.feedback if work.last_review else None
     if duty == "intake":
         return
-    if duty == "design":
-        yield "question", plan and plan.message
+    if duty == "design" and plan:
+        yield "question", plan.message
         return
     if duty != "report":
         yield "design", work.design
@@ -76,18 +77,18 @@ def _particulars(state: TaskState, work: Work, job: Job) -> Iterator[Section]:
         yield "plan", _plan(plan, work)
     if duty in ("plan", "code"):
         yield "tests", _tests_at_the_start(state, work)
-    elif duty == "document":
-        yield "documentation_needed", plan and plan.docs
+    elif duty == "document" and plan:
+        yield "documentation_needed", plan.docs
     elif duty in ("debug", "fix"):
         yield "tests", _failure(state, work)
         yield "diagnosis_by_the_debugger", work.diagnosis
     elif duty == "revise":
-        yield "review", work.review and work.review.feedback
+        yield "review", feedback
     elif duty == "review":
-        yield "your_last_review", work.last_review and work.last_review.feedback
+        yield "your_last_review", feedback
     else:
         yield "what_the_coders_said", "\n\n".join(work.built.values())
-        yield "review", work.review and work.review.feedback
+        yield "review", feedback
     if duty in ("debug", "review", "report"):
         yield "what_the_coder_said_of_its_latest_changes", work.amended
     if duty in ("review", "report") and work.test:
@@ -116,7 +117,8 @@ def _tests_at_the_start(state: TaskState, work: Work) -> str:
 
 
 def _failure(state: TaskState, work: Work) -> str:
-    assert (test := work.test)
+    test = work.test
+    assert test
     lines = [_result(test) + _start_if_not_green(work)]
     if test.outcome == "no_tests":
         lines.append("There were tests before the change, so that counts as a failure.")

@@ -166,7 +166,7 @@ class Reviewed(Entry, frozen=True, tag="reviewed"):
 
 
 class JobEnded(Entry, frozen=True, tag="job_ended"):
-    """`text` is the role's last word, unless it has an entry of its own. It had notes to `heard`."""
+    """`text` is the role's answer, unless that has its own entry. It had notes up to `heard`."""
 
     job: int
     text: str = ""

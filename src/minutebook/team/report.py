@@ -132,15 +132,17 @@ def of_journal(id: str, entries: Iterable[Entry], request: int | None = None) ->
     """As of the end of a request, or else of the journal. None if no request has begun."""
     state, decisions, now = TaskState(), list[ApprovalDecision](), 0.0
     for entry in entries:
-        if isinstance(entry, e.Answered) and entry.decision in ("approved", "denied"):
-            if (asked := state.requests[entry.request]).kind == "approval":
+        if isinstance(entry, e.Answered):
+            asked = state.requests[entry.request]
+            if asked.kind == "approval" and entry.decision != "withdrawn":
                 decisions.append(_decision(asked, entry))
         state.apply(entry)
         now = entry.at
         if isinstance(entry, t.Finished) and entry.request == request:
             break
-    work = state.work or state.last
-    return work and _report(id, state, work, decisions, work.finished.at if work.finished else now)
+    if not (work := state.work or state.last):
+        return None
+    return _report(id, state, work, decisions, work.finished.at if work.finished else now)
 
 
 def _report(
@@ -165,7 +167,7 @@ def _report(
         touched_files=list(end.files) if end else so_far,
         uncovered_files=list(end.uncovered) if end else [],
         test_result=_test_result(work),
-        review_result=review and ReviewResult(review.accepted, review.feedback),
+        review_result=ReviewResult(review.accepted, review.feedback) if review else None,
         approval_decisions=decisions,
         pending_requests=[request.id for request in state.pending],
         rollback_report=RollbackReport(
@@ -211,4 +213,6 @@ def _test_result(work: Work) -> TestResult | None:
 def _decision(asked: e.Requested, answer: e.Answered) -> ApprovalDecision:
     at = datetime.fromtimestamp(answer.at, UTC).isoformat(timespec="milliseconds")
     approved, arguments = answer.decision == "approved", answer.arguments or asked.arguments
-    return ApprovalDecision(asked.call, asked.tool, approved, at, answer.by, arguments, asked.reason)
+    return ApprovalDecision(
+        asked.call, asked.tool, approved, at, answer.by, arguments, asked.reason
+    )

@@ -41,7 +41,7 @@ class Waypoint(Struct, frozen=True, omit_defaults=True):
 
 
 class Work(Struct, omit_defaults=True):
-    """One request, from its start. `test`, `review` and `diagnosis` are of the files as they are."""
+    """One request. `test`, `review` and `diagnosis` are of the files as they are now."""
 
     seq: int
     text: str

@@ -132,7 +132,9 @@ def _verify(work: Work, options: TeamOptions) -> Next:
 
 def _accept(state: TaskState) -> Next:
     assert state.work
-    return _end(state.work, "done") if state.options.solo or state.work.accepted else _start("report")
+    return (
+        _end(state.work, "done") if state.options.solo or state.work.accepted else _start("report")
+    )
 
 
 def is_acceptable(test: t.Tested, work: Work, options: TeamOptions) -> bool:

@@ -28,7 +28,8 @@ class Tester:
         self._show = show
 
     async def set_up(self) -> list[Entry]:
-        assert (command := self._site.options.setup_command)
+        command = self._site.options.setup_command
+        assert command
         done = await self._run("setup", command)
         if done.exit_code != 0:
             how = "timed out" if done.exit_code is None else f"exited with {done.exit_code}"
