@@ -20,7 +20,7 @@ class TaskStatus(Struct, frozen=True, kw_only=True):
     """All but the steps and the spend is of the request in progress, or else of the last.
 
     `phase` is a job's duty, a command's purpose, or `starting`, `finishing` or `idle`.
-    `steps[n]` is what `rollback(to=n)` goes back to.
+    `steps[n]` is what `rollback(to=n)` goes back to, and the request began at `from_step`.
     """
 
     id: str
@@ -36,6 +36,7 @@ class TaskStatus(Struct, frozen=True, kw_only=True):
     retries: dict[str, int]
     ending: t.Concluded | None
     steps: list[Waypoint]
+    from_step: int
     pending: list[Requested]
     queued: int
     usage: Usage
@@ -66,6 +67,7 @@ def to_status(id: str, state: TaskState) -> TaskStatus:
         retries=dict(work.retries),
         ending=work.ending,
         steps=list(state.steps),
+        from_step=work.from_step,
         pending=state.pending,
         queued=len(state.queue),
         usage=spend.usage,
