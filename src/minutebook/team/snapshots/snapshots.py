@@ -1,0 +1,201 @@
+"""One task's snapshots of one workspace."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from minutebook.errors import ConfigError, StoreError
+from minutebook.team.snapshots import folders
+from minutebook.team.snapshots.changes import Diff, Rollback
+from minutebook.team.snapshots.command import Command
+from minutebook.team.snapshots.coverage import EXCLUDED
+from minutebook.team.snapshots.diffs import make_diff
+from minutebook.team.snapshots.ledger import Ledger
+from minutebook.team.snapshots.lock import WorkspaceLock
+from minutebook.team.snapshots.restore import Restorer
+from minutebook.team.snapshots.tracer import can_trace
+from minutebook.team.snapshots.tracker import LEDGER, Tracker
+from minutebook.threads import in_thread
+
+T = TypeVar("T")
+STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
+
+
+class Snapshots:
+    """Records what a task changes, shows it, and undoes it.
+
+    Paths in `exclude` are never read or restored. `readable` says which files' contents may be in
+    a diff's text. Without `trace`, commands are watched as they are on systems that cannot trace.
+    """
+
+    def __init__(
+        self,
+        workspace: Path,
+        task_uid: str,
+        *,
+        exclude: Iterable[Path] = (),
+        readable: Callable[[str], bool] | None = None,
+        trace: bool = True,
+    ) -> None:
+        self.root = Path(workspace).resolve()
+        self.traced = trace
+        """Once open: whether a command's writes are told from the user's by who made them."""
+        self._folder = folders.task_folder(task_uid)
+        self._mirror = folders.mirror_file(self.root)
+        self._exclude = [*exclude, folders.home()]
+        self._readable = readable
+        self._tracker: Tracker | None = None
+        self._resources = ExitStack()
+        # One thread keeps the steps in order, also those whose caller was cancelled.
+        self._worker = ThreadPoolExecutor(1, "minutebook-snapshots")
+
+    async def open(self) -> None:
+        """Take the workspace, or raise `WorkspaceBusy`, and settle what a crash left open."""
+        try:
+            await self._in_order(self._open)
+        except asyncio.CancelledError:
+            self._worker.submit(self._close)
+            raise
+
+    async def close(self) -> None:
+        await self._in_order(self._close)
+
+    @asynccontextmanager
+    async def editing(self, paths: Sequence[str]) -> AsyncIterator[None]:
+        """Around a write to these workspace-relative paths."""
+        edit = object()
+        try:
+            await self._track(lambda tracker: tracker.hold_edits(edit, paths))
+            yield
+        finally:
+            await self._finish(lambda tracker: tracker.release(edit))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Sequence[str]]:
+        """Around a command, until its whole tree is dead. Gives argv to put in front of it."""
+        if not self.traced:
+            async with self.watching():
+                yield ()
+            return
+        command = Command(self._opened())
+        try:
+            yield command.prefix
+        finally:
+            self._worker.submit(command.stop)
+            await self._finish(lambda tracker: tracker.release(command))
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Around an effect that cannot be traced. All that changes meanwhile is the task's."""
+        effect = object()
+        try:
+            await self._track(lambda tracker: tracker.open_window(effect))
+            yield
+        finally:
+            await self._finish(lambda tracker: tracker.close_window(effect))
+
+    async def mark(self) -> int:
+        """A durable place in the task's list of changes. 0 is the workspace as found."""
+        return await self._track(Tracker.mark)
+
+    async def diff(self, since: int = 0, until: int | None = None) -> Diff:
+        """The task's own changes between two marks. Any process may ask, without `open`."""
+        if self._tracker and until is None:
+            await self._finish(Tracker.catch_up)
+
+        def make() -> Diff:
+            with self._explained():
+                readable = self._readable or _default_readable(self.root)
+                return make_diff(self._folder / LEDGER, since, until, readable)
+
+        return await in_thread(make)
+
+    async def rollback(self, to: int) -> Rollback:
+        """Undo the changes since a mark. Rolling back to a mark taken just before undoes this."""
+
+        def restore(tracker: Tracker) -> Rollback:
+            if not 0 <= to <= tracker.mark():
+                return Rollback(error="the snapshots of this task are gone, or never reached there")
+            return Restorer(tracker, to).run()
+
+        try:
+            return await self._track(restore)
+        except StoreError as error:
+            return Rollback(error=str(error))
+
+    def _open(self) -> None:
+        if self._tracker:
+            return
+        with ExitStack() as stack:
+            stack.enter_context(closing(WorkspaceLock(self.root)))
+            stack.callback(folders.drop_unwanted, self._mirror)
+            if not (self._folder / LEDGER).exists():
+                folders.prepare(self._folder, self.root)
+                Ledger.create(self._folder / LEDGER)
+            if (dead := folders.open_window(self._mirror)) and dead != self._folder:
+                with closing(Tracker(str(self.root), dead, self._mirror)) as other:
+                    other.recover()
+            tracker = Tracker(str(self.root), self._folder, self._mirror)
+            stack.callback(tracker.close)
+            for path in self._exclude:
+                if (real := Path(path).resolve()).parent.is_relative_to(self.root):
+                    for suffix in STORE_SUFFIXES:
+                        tracker.coverage.decide(f"{real.relative_to(self.root)}{suffix}", EXCLUDED)
+            tracker.recover()
+            self.traced = self.traced and can_trace()
+            if not tracker.mark():  # never refuse a task that has something to roll back
+                tracker.tree.check_size()
+                if not self.traced:
+                    tracker.mirror.refresh(tracker.tree)
+            stop = threading.Event()
+            pulse = threading.Thread(target=tracker.beat, args=(stop,), daemon=True)
+            pulse.start()
+            stack.callback(pulse.join)
+            stack.callback(stop.set)
+            self._tracker, self._resources = tracker, stack.pop_all()
+
+    def _close(self) -> None:
+        if tracker := self._tracker:
+            with tracker.lock, self._resources:
+                self._tracker = None
+                tracker.catch_up()
+
+    def _opened(self) -> Tracker:
+        if not self._tracker:
+            raise ConfigError("these snapshots are not open: await open() first")
+        return self._tracker
+
+    def _locked(self, step: Callable[[Tracker], T]) -> T:
+        tracker = self._opened()
+        with tracker.lock:
+            result = step(tracker)
+        tracker.ledger.sync()
+        return result
+
+    async def _track(self, step: Callable[[Tracker], T]) -> T:
+        return await self._in_order(lambda: self._locked(step))
+
+    async def _finish(self, step: Callable[[Tracker], None]) -> None:
+        """What is left open at `close` is settled by the next `open`."""
+        await self._in_order(lambda: self._tracker and self._locked(step))
+
+    async def _in_order(self, step: Callable[[], T]) -> T:
+        with self._explained():
+            return await asyncio.shield(asyncio.wrap_future(self._worker.submit(step)))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"cannot use the snapshots in {self._folder}: {error}") from error
+
+
+def _default_readable(root: Path) -> Callable[[str], bool]:
+    return lambda path: not os.path.basename(path).startswith(".env")
