@@ -166,27 +166,25 @@ class Restorer:
             yield
 
     def _report(self) -> Rollback:
-        restored, spared, uncovered = [], [], []
+        restored: list[str] = []
+        spared: list[str] = []
+        uncovered: list[str] = []
         for path, spans in self._spans.items():
             first, last = spans[0], spans[-1]
             if {*last} == {ABSENT, CACHE} or path in self._errors:
                 continue
-            if path in self._changed and (self._can_make(last.before) or self._exists(path)):
-                restored.append(path)
-                if last.before == first.before:
-                    continue
-            if not self._is(path, first.before):
+            now = self._tree.look(path).state
+            if is_uncovered(now) and path in self._changed:
+                now = last.before  # it has a new inode, if it came from another file system
+            if now == last.before and path in self._changed:
+                restored.append(shown(path))
+            if now != first.before:
                 lost = GIT in last or is_uncovered(first.before)
-                (uncovered if lost else spared).append(path)
+                (uncovered if lost else spared).append(shown(path))
         problems = [f"{shown(path)}: {problem}" for path, problem in sorted(self._errors.items())]
         more = f", and {len(problems) - 5} more" if len(problems) > 5 else ""
-        return Rollback(
-            *(tuple(map(shown, paths)) for paths in (restored, spared, uncovered)),
-            error=f"could not restore {'; '.join(problems[:5])}{more}" if problems else None,
-        )
-
-    def _exists(self, path: str) -> bool:
-        return os.path.lexists(self._tree.at(path))
+        error = f"could not restore {'; '.join(problems[:5])}{more}" if problems else None
+        return Rollback(tuple(restored), tuple(spared), tuple(uncovered), error)
 
 
 def _move(source: str, target: str, draft: str) -> None:

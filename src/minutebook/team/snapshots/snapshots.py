@@ -1,7 +1,6 @@
 """One task's snapshots of one workspace."""
 
 import asyncio
-import os
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
@@ -22,6 +21,8 @@ from minutebook.team.snapshots.restore import Restorer
 from minutebook.team.snapshots.tracer import can_trace
 from minutebook.team.snapshots.tracker import LEDGER, Tracker
 from minutebook.threads import in_thread
+from minutebook.tools.policy.judge import Judge
+from minutebook.tools.policy.rules import Policy
 
 T = TypeVar("T")
 STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
@@ -30,8 +31,8 @@ STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 class Snapshots:
     """Records what a task changes, shows it, and undoes it.
 
-    Paths in `exclude` are never read or restored. `readable` says which files' contents may be in
-    a diff's text. Without `trace`, commands are watched as they are on systems that cannot trace.
+    Paths in `exclude` are never read or restored. Without `trace`, commands are watched as they
+    are on systems that cannot trace.
     """
 
     def __init__(
@@ -40,7 +41,6 @@ class Snapshots:
         task_uid: str,
         *,
         exclude: Iterable[Path] = (),
-        readable: Callable[[str], bool] | None = None,
         trace: bool = True,
     ) -> None:
         self.root = Path(workspace).resolve()
@@ -49,7 +49,6 @@ class Snapshots:
         self._folder = folders.task_folder(task_uid)
         self._mirror = folders.mirror_file(self.root)
         self._exclude = [*exclude, folders.home()]
-        self._readable = readable
         self._tracker: Tracker | None = None
         self._resources = ExitStack()
         # One thread keeps the steps in order, also those whose caller was cancelled.
@@ -104,15 +103,24 @@ class Snapshots:
         """A durable place in the task's list of changes. 0 is the workspace as found."""
         return await self._track(Tracker.mark)
 
-    async def diff(self, since: int = 0, until: int | None = None) -> Diff:
-        """The task's own changes between two marks. Any process may ask, without `open`."""
+    async def diff(
+        self,
+        since: int = 0,
+        until: int | None = None,
+        *,
+        readable: Callable[[str], bool] | None = None,
+    ) -> Diff:
+        """The task's own changes between two marks. Any process may ask, without `open`.
+
+        Its text has the contents of `readable` files only: by default, those that are not secrets.
+        """
         if self._tracker and until is None:
             await self._finish(Tracker.catch_up)
 
         def make() -> Diff:
             with self._explained():
-                readable = self._readable or _default_readable(self.root)
-                return make_diff(self._folder / LEDGER, since, until, readable)
+                may_read = readable or Judge(Policy(), self.root).may_read
+                return make_diff(self._folder / LEDGER, since, until, may_read)
 
         return await in_thread(make)
 
@@ -195,7 +203,3 @@ class Snapshots:
             yield
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot use the snapshots in {self._folder}: {error}") from error
-
-
-def _default_readable(root: Path) -> Callable[[str], bool]:
-    return lambda path: not os.path.basename(path).startswith(".env")

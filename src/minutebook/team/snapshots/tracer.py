@@ -118,12 +118,11 @@ class Tracer:
         try:
             return written(thread, self._calls[number], arguments)
         except (OSError, OverflowError) as error:
-            code = getattr(error, "errno", None)
-            if code in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-                raise
-            if code in (errno.EACCES, errno.EPERM) and error.filename == f"/proc/{thread}/mem":
+            if isinstance(error, PermissionError) and error.filename == f"/proc/{thread}/mem":
                 self._blind()
-            return []  # otherwise the path is bad, and the call fails by itself
+            elif getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
+            return []  # the path is bad, and the call fails by itself
 
     def _release_finished(self) -> None:
         """Let go of what the command has finished writing, as the next write may be the user's."""

@@ -178,7 +178,7 @@ class Tracker:
         (self.folder / "pulse").touch()
 
     def beat(self, stop: threading.Event) -> None:
-        """Leave the time of our death behind, and sync what commands have had us keep."""
+        """Leave the time of our death behind."""
         while not stop.wait(PULSE_SECONDS):
             if self._holders or self._watchers:
                 with suppress(OSError):
