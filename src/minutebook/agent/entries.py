@@ -332,6 +332,13 @@ class TodosChanged(RunEntry, frozen=True, tag="todos_changed"):
     todos: tuple[Todo, ...]
 
 
+class FileSeen(RunEntry, frozen=True, tag="file_seen"):
+    """A file tool read or wrote this version of a file. `digest` is empty if there is no file."""
+
+    path: str
+    digest: str
+
+
 class RestSkipped(RunEntry, frozen=True, tag="rest_skipped"):
     """A hook said that the round's calls that have not started shall not."""
 
