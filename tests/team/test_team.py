@@ -374,7 +374,10 @@ async def test_a_follower_sees_roles_and_test_output_and_can_drive(runtime, proj
 
 @pytest.mark.parametrize(
     ("name", "data"),
-    [("AGENTS.md", b"Use tabs.\nAlways."), ("agents.md", b"\xef\xbb\xbfUse tabs.\r\nAlways.\r\n\r\n")],
+    [
+        ("AGENTS.md", b"Use tabs.\nAlways."),
+        ("agents.md", b"\xef\xbb\xbfUse tabs.\r\nAlways.\r\n\r\n"),
+    ],
 )
 async def test_the_projects_instructions_skills_and_tools_are_honoured(
     runtime, project, tmp_path, name, data

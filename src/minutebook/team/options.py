@@ -20,8 +20,8 @@ class TeamOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     Args:
         workspace: The folder to work in.
         solo: One Coder and the Tester, and no other role.
-        attended: A person is there. The Liaison may put questions, and a missing sandbox is no
-            error, as commands then ask.
+        attended: A person is there. The Liaison may put questions, a missing sandbox is no error
+            as commands then ask, and whether to roll back is left to that person.
         keep: Leave the changes of a request that fails or is cancelled.
         setup_command: Run once for the task, before all else, with the network.
         test_command: By default it is detected.
@@ -35,6 +35,7 @@ class TeamOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
         budget_tokens: The same in tokens.
         deadline: Seconds from the start of a request, even while it waits or has crashed.
         max_runtime: Seconds of work on one request.
+        private: Absolute paths that no role may read or write, and that no snapshot covers.
     """
 
     workspace: str = "."
@@ -56,6 +57,7 @@ class TeamOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
     approvals: Approvals = Approvals()
     sandbox: Sandbox = Sandbox()
     policy: Policy = Policy()
+    private: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in "test_timeout", "deadline", "max_runtime":

@@ -27,12 +27,13 @@ class Site:
         self.root = Path(options.workspace)
         if not self.root.is_dir():
             raise ConfigError(f"there is no folder {self.root} to work in")
-        self.snapshots = Snapshots(self.root, uid, exclude=store_files)
+        private = [*store_files, *map(Path, options.private)]
+        self.snapshots = Snapshots(self.root, uid, exclude=private)
         self.workspace = Workspace(
             self.root,
             sandbox=options.sandbox,
             policy=options.policy,
-            hidden=store_files,
+            hidden=private,
             recorder=self.snapshots,
         )
         self._may_read = Judge(options.policy, self.root).may_read
@@ -93,7 +94,12 @@ class Site:
         await self.lock()
         changed = await self.diff(0, state.mark)
         finished = t.Finished(work.seq, state.mark, _paths(changed), changed.uncovered)
-        if work.ending.cause == "done" or work.ending.keep or self.options.keep:
+        if (
+            work.ending.cause == "done"
+            or work.ending.keep
+            or self.options.keep
+            or self.options.attended
+        ):
             return [finished]
         return [await self.roll_back(state, work.from_step), finished]
 
