@@ -10,13 +10,14 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from databases import Bouncer, Postgres
 
 from minutebook import Runtime
 
 TEMPLATE = Path(__file__).parent / "real/chatml-tools.jinja"
 USER_ENVIRON = dict(os.environ)
 USER_SETTING = re.compile(
-    r"MINUTEBOOK_(?!TEST_|RECORDINGS$).*|XDG_\w+_HOME|(OLLAMA|OTEL)_.*|HF_TOKEN"
+    r"MINUTEBOOK_(?!TEST_|RECORDINGS$).*|XDG_\w+_HOME|(OLLAMA|OTEL)_.*|PG[A-Z]+|HF_TOKEN"
     r"|.*_(API_KEY|AUTH_TOKEN|BASE_URL|API_BASE)"
 )
 REAL_MODEL_FIXTURES = {"llama_url", "small_model"}
@@ -54,6 +55,33 @@ async def other(runtime, store):
     """A second runtime on the same file, which knows only what another process would."""
     async with Runtime(store) as other:
         yield other
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real PostgreSQL server that all tests share."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """An empty store, in a schema of its own, whose user is no superuser."""
+    return postgres.url()
+
+
+@pytest.fixture
+def own_postgres():
+    """A server for this test alone, which it may `stop`, `start` and `restart`."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    """PgBouncer in transaction mode, in front of the shared server."""
+    with Bouncer(postgres) as bouncer:
+        yield bouncer
 
 
 @pytest.fixture(scope="session")

@@ -90,6 +90,31 @@ class ClaimLost(Exception):
 Position = tuple[int, int] | None  # a session's key and head, or None if it does not exist
 
 
+class Listener(Protocol):
+    """This process's end of a `Line`. A peer is another process."""
+
+    def hear(self, peer: int, message: bytes) -> None: ...
+
+    def joined(self) -> None:
+        """Messages reach this process from now on. Any before may have been missed."""
+
+    def part(self, peer: int) -> None:
+        """The peer no longer follows, or has died."""
+
+
+class Line(Protocol):
+    """Messages about a session between processes. They keep their order, but may be lost."""
+
+    @property
+    def peers(self) -> Collection[int]:
+        """The other processes that follow."""
+
+    def follow(self, while_driving: bool) -> None:
+        """Become their peer, if only while this process does not have the claim."""
+
+    def send(self, message: bytes, to_driver: bool = False) -> None: ...
+
+
 class Store(Protocol):
     """A write returns only when it is durable. Failures raise `StoreError`."""
 
@@ -145,6 +170,9 @@ class Store(Protocol):
 
     def watch(self, id: str, on_change: Callable[[Position], None]) -> Callable[[], None]:
         """Report where a session stands after input from anywhere. Returns the way to stop."""
+
+    def line(self, id: str, listener: Listener) -> Line | None:
+        """The session's line, for as long as it is watched, or None if the store has none."""
 
     async def due(self, agents: Collection[str], now: float, limit: int) -> list[str]:
         """Ids of these agents' root sessions that need a driver and have none."""

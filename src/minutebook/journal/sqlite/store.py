@@ -35,6 +35,8 @@ from minutebook.journal.store import (
     ClaimLost,
     Commit,
     Fact,
+    Line,
+    Listener,
     NewFact,
     NewSession,
     Position,
@@ -229,6 +231,9 @@ class SqliteStore:
 
     def watch(self, id: str, on_change: Callable[[Position], None]) -> Callable[[], None]:
         return self._watcher.watch(id, on_change)
+
+    def line(self, id: str, listener: Listener) -> Line | None:
+        return None
 
     async def due(self, agents: Collection[str], now: float, limit: int) -> list[str]:
         due = f"FROM sessions WHERE wake_at <= ? AND parent IS NULL AND agent {_IN_LIST}"
