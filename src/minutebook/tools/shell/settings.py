@@ -15,6 +15,8 @@ class Sandbox(Struct, frozen=True):
     """Paths outside the workspace that commands may change too."""
     pass_env: tuple[str, ...] = ()
     """Names of environment variables that commands get, beyond the harmless few."""
+    allow_read: tuple[str, ...] = ()
+    """Paths that commands may read though they lie in a hidden folder, such as the home."""
 
 
 class Isolation(Struct, frozen=True):

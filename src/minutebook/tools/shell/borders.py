@@ -1,0 +1,147 @@
+"""What one workspace's commands may see and change."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from minutebook.agent.tools import ToolError
+from minutebook.tools.shell import environment, places, repositories, wording
+from minutebook.tools.shell.layout import Layout, real
+from minutebook.tools.shell.settings import Sandbox
+from minutebook.tools.shell.survey import Survey
+
+MAX_GUARDED = 1000
+
+
+class Borders:
+    def __init__(
+        self,
+        root: Path,
+        sandbox: Sandbox,
+        read_only: bool,
+        protected: Iterable[Path],
+        may_read: Callable[[str], bool],
+    ) -> None:
+        self.root, self.sandbox, self.read_only = root, sandbox, read_only
+        self.top = repositories.top_of(root)
+        self.private = environment.Private(root)
+        self._survey = Survey(self.top, root, may_read)
+        self._hidden = frozenset(map(real, [*places.credentials(), *places.own_data()]))
+        self._reserved = [root / ".git", root / places.CONFIGURATION]
+        self._reserved += map(real, [places.own_configuration(), *places.own_data()])
+        named = [os.environ.get("MINUTEBOOK_CONFIG"), root / ".mcp.json", *protected]
+        self._protected = [real(path) for path in named if path]
+
+    def hide(self, path: Path) -> None:
+        """Also what SQLite would keep beside it."""
+        self._hidden |= set(places.store_files(path))
+
+    def is_hidden(self, path: Path) -> bool:
+        path = self.root / path
+        inside = (each for each in (path, *path.parents) if self.root in each.parents)
+        return not self._hidden.isdisjoint(inside)
+
+    def is_protected(self, path: Path) -> bool:
+        path = self.root / path
+        names = map(str.casefold, Path(os.path.relpath(path, self.root)).parts)
+        if self.read_only or not {".git", places.CONFIGURATION}.isdisjoint(names):
+            return True
+        guarded = [*map(real, self._reserved), *self._protected]
+        guarded += repositories.folders(self.top / ".git")
+        return any(path.is_relative_to(each) for each in guarded if self.root in each.parents)
+
+    @cached_property
+    def outside(self) -> Layout:
+        """The part that no command can change, and so is worked out once."""
+        self.private.prepare()
+        layout = Layout()
+        for folder in Path.home(), *map(Path, places.PRIVATE):
+            if real(folder) != Path("/"):
+                layout.hide(folder)
+        layout.hide(places.private_folders())
+        covers = set(layout.rules)
+        layout.show(self.top)
+        layout.rules[self.root] = "write"  # for now, so that no link in it is followed
+        tools = [*map(Path, places.toolchains().values()), *environment.certificates()]
+        tools += [*places.pythons(None), *places.search_path(self.root, "PYTHONPATH")]
+        for folder in places.search_path(self.root):
+            tools += places.installations(folder)
+        for path in [*tools, Path("/etc/resolv.conf"), self.private.settings]:
+            if real(path) not in covers and not real(Path.home()).is_relative_to(real(path)):
+                layout.show(path)
+        for name in self.sandbox.allow_read:
+            layout.show(self.root / os.path.expanduser(name))
+        for name in self.sandbox.allow_write:
+            layout.show(self.root / os.path.expanduser(name), "write")
+        layout.rules[self.root] = "read" if self.read_only else "write"
+        layout.rules[self.private.home] = "write"
+        return layout
+
+    def draw(self, shown: Collection[str], logins: bool) -> tuple[Layout, Callable[[], str]]:
+        """The layout for one command, and a check for after it. `shown` are approved secrets."""
+        layout, found = self.outside.copy(), self._survey.take()
+        if len(found) > MAX_GUARDED:
+            raise ToolError(
+                f"the workspace has over {MAX_GUARDED:,} secret files and repositories, such as"
+                f" {found[-1][1]}: too many to guard. The user can allow reading them in the policy"
+            )
+        git = repositories.folders(self.top / ".git")
+        for path in [*git, *places.pythons(places.virtualenv(self.root, self.top))]:
+            layout.show(path)
+        if logins:
+            layout.swaps |= self.private.originals
+        approved = {real(self.root / name) for name in shown}
+        secrets = [path for kind, path in found if kind == "secret" and real(path) not in approved]
+        unreadable = [path for kind, path in found if kind == "unreadable"]
+        for path in sorted([*self._hidden, *secrets, *unreadable], key=lambda path: path.parts):
+            layout.hide(path)
+        for path in places.sockets([path for kind, path in found if kind == "socket"]):
+            if layout.access(path) != "hide" and os.path.exists(path) and path.is_socket():
+                layout.hide(path)
+        dot_gits = [path for kind, path in found if kind == "git"]
+        trusted = [folder for path in dot_gits for folder in repositories.folders(path)]
+        for path in self._reserved:
+            layout.protect(path, reserve=not os.access(path, os.F_OK) or path.is_dir())
+        kept = [path for kind, path in found if kind in ("git", "configuration")]
+        kept += [self.root / os.path.expanduser(name) / ".git" for name in self.sandbox.allow_write]
+        for path in [*self._protected, *trusted, *kept]:
+            if not (path.name == ".git" and _is_marker(path)):
+                layout.protect(path)
+        if git:
+            self._swap_git_files(layout, git, secrets)
+        known = {path: _identity(path) for path in dot_gits if not _is_marker(path)}
+        return layout, lambda: self._disarm(known, trusted)
+
+    def _swap_git_files(self, layout: Layout, git: list[Path], secrets: list[Path]) -> None:
+        index, config = git[0] / "index", git[-1] / "config"
+        names = [str(path.relative_to(self.top)) for path in secrets]
+        with suppress(OSError):
+            if names and (patched := repositories.index_sparing(index, names)):
+                layout.swaps[index] = self.private.keep("index", patched)
+        with suppress(OSError):  # CI systems leave a token there
+            if (clean := environment.without_logins(text := config.read_bytes())) != text:
+                layout.swaps[config] = self.private.keep("config", clean)
+
+    def _disarm(self, known: dict[Path, object], trusted: list[Path]) -> str:
+        notes = ""
+        for kind, path in self._survey.take():
+            is_new = kind == "git" and known.get(path) != _identity(path)
+            # A .git at the top can only be the user's, unless it was a link, which no mount guards.
+            is_open = self.root in path.parents and (path.parent != self.root or path in known)
+            if is_new and is_open and (renamed := repositories.disarm(path, trusted)):
+                notes += wording.disarmed(path.relative_to(self.root), renamed.name)
+        return notes
+
+
+def _is_marker(dot_git: Path) -> bool:
+    """uv leaves empty ones in its cache, and git takes no notice of them."""
+    return dot_git.is_file() and not dot_git.stat().st_size
+
+
+def _identity(path: Path) -> object:
+    try:
+        return os.readlink(path) if path.is_symlink() else path.stat().st_ino
+    except OSError:
+        return None

@@ -1,0 +1,210 @@
+"""The tools that run commands."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from minutebook.agent.context import Context
+from minutebook.agent.tools import Ruling, Tool, ToolError
+from minutebook.models.protocol import Shared
+from minutebook.tools.policy import Judge, Policy
+from minutebook.tools.shell import wording
+from minutebook.tools.shell.output import MAX_OUTPUT, Output
+from minutebook.tools.shell.process import Process
+from minutebook.tools.shell.runner import Order, Runner
+
+MAX_TIMEOUT = 3600
+MAX_BACKGROUND = 8
+_PROGRESS_SECONDS = 0.25
+
+Timeout = Annotated[float, Field(gt=0, le=MAX_TIMEOUT)]
+Wait = Annotated[float, Field(ge=0, le=600)]
+
+
+class _Background(NamedTuple):
+    order: Order
+    process: Process
+
+
+class Commands:
+    def __init__(self, runner: Runner, judge: Judge) -> None:
+        self._runner, self._judge = runner, judge
+        self._background: dict[str, _Background] = {}
+
+    def tools(self) -> list[Tool[..., Any]]:
+        borders = self._runner.borders
+        writable, online = borders.sandbox.allow_write, borders.sandbox.allow_network
+        about = wording.describe_shell(borders.root, self._runner.isolation.kind, writable, online)
+        own = Ruling("allow", "it concerns a command that has passed the policy")
+        return [
+            Tool(self.shell, description=about, sequential=True).ruled_by(self.rule),
+            Tool(self.shell_start, sequential=True).ruled_by(self.rule),
+            Tool(self.shell_output, sequential=True, idempotent=True).ruled_by(lambda _: own),
+            Tool(self.shell_stop, sequential=True, idempotent=True).ruled_by(lambda _: own),
+        ]
+
+    def rule(self, arguments: Mapping[str, Any]) -> Ruling:
+        sandboxed = self._runner.isolation.kind != "none"
+        wants_network = arguments.get("network") and not self._runner.borders.sandbox.allow_network
+        leaves = bool(arguments.get("leave_sandbox") or wants_network)
+        ruling = self._judge.command(
+            arguments["command"], sandboxed=sandboxed, leaves_sandbox=leaves
+        )
+        if ruling.verdict == "ask" and leaves and not arguments.get("leave_sandbox"):
+            # Another reason, so that "always" for the network is not "always" for everything.
+            return Ruling("ask", f"{ruling.reason} (for the network only)")
+        return ruling
+
+    async def shell(
+        self,
+        ctx: Context[Any],
+        command: str,
+        timeout: Timeout = 120,
+        network: bool = False,
+        leave_sandbox: bool = False,
+        reason: str = "",
+    ) -> str:
+        """Run a command.
+
+        Args:
+            timeout: Seconds after which it is killed.
+            network: Ask the user to let it use the network, as to install packages.
+            leave_sandbox: Ask the user to let it run with no sandbox, and with no virtualenv on
+                PATH. A last resort.
+            reason: Why it needs network or leave_sandbox. The user reads it.
+        """
+        order = self._order(command, network, leave_sandbox)
+        process = self._runner.start(order, Output(MAX_OUTPUT, _Progress(ctx)))
+        try:
+            ended = await process.wait(timeout)
+        finally:
+            await process.stop()
+        return self._report(order, process, None if ended else wording.timed_out(timeout, MAX_TIMEOUT))
+
+    async def shell_start(
+        self,
+        ctx: Context[Any],
+        command: str,
+        wait: Wait = 1,
+        network: bool = False,
+        leave_sandbox: bool = False,
+        reason: str = "",
+    ) -> str:
+        """Start a command that keeps running, such as a server or a watcher, and get its id.
+
+        It runs as with the shell tool. Do not add &. Later commands can reach it on localhost.
+
+        Args:
+            wait: Seconds to wait for its first output.
+            network: As for shell.
+            leave_sandbox: As for shell.
+            reason: As for shell.
+        """
+        if len(self._background) >= MAX_BACKGROUND:
+            raise ToolError(
+                f"there are already {MAX_BACKGROUND} background commands; call shell_stop on one"
+                f" of: {'; '.join(self._listed())}"
+            )
+        order = self._order(command, network, leave_sandbox)._replace(serves=True)
+        id = f"bg-{secrets.token_hex(3)}"  # not counted, or an id from before a restart might fit
+        process = self._runner.start(order, Output(MAX_OUTPUT))
+        self._background[id] = _Background(order, process)
+        self._end_with(ctx.scope.stage.shared, id)
+        try:
+            report = await self.shell_output(id, wait)
+        except BaseException:  # nobody has learnt its id
+            await self._end(id)
+            raise
+        if id in self._background and not self._is_reachable(order):
+            report += (
+                "\n[Commands in the sandbox cannot reach this one on localhost. To test a server,"
+                " start it with & in the same shell command as its client.]"
+            )
+        return report
+
+    async def shell_output(self, id: str, wait: Wait = 1) -> str:
+        """Get what a background command has printed since you last looked, and whether it runs.
+
+        Args:
+            id: From shell_start.
+            wait: Seconds to wait first. It returns sooner if the command ends.
+        """
+        order, process = self._find(id)
+        try:
+            ended = await process.wait(wait)
+        finally:
+            if process.task.done():
+                self._background.pop(id, None)
+        return self._report(order, process, None if ended else f"[Running, with id {id}.]")
+
+    async def shell_stop(self, id: str) -> str:
+        """Kill a background command with all that it started, and get its last output.
+
+        Args:
+            id: From shell_start.
+        """
+        order, process = self._find(id)
+        had_ended = process.task.done()
+        await self._end(id)
+        return self._report(order, process, None if had_ended else "[Stopped.]")
+
+    async def aclose(self) -> None:
+        self._background.clear()
+        await asyncio.gather(*(process.stop() for process in self._runner.running))
+
+    def _order(self, command: str, network: bool, bare: bool) -> Order:
+        # With no sandbox, a program in the virtualenv must not pass for the one that was judged.
+        virtualenv = not bare
+        if self._runner.isolation.kind == "none":
+            plain = Judge(Policy(), self._runner.borders.root).command(command, sandboxed=False)
+            virtualenv = virtualenv and plain.verdict != "allow"
+        return Order(command, network, False, bare, virtualenv, self._judge.secrets(command))
+
+    def _report(self, order: Order, process: Process, status: str | None) -> str:
+        output, hint = process.output.take(), None
+        if self._runner.is_sandboxed and not order.bare:
+            borders, failed = self._runner.borders, not status and bool(process.exit_code)
+            online = order.network or borders.sandbox.allow_network
+            hint = wording.denial(order.command, output, failed, borders.outside, online)
+        lines = [output.rstrip() or "[No output.]", status or f"[Exit code {process.exit_code}.]"]
+        return "\n".join([*lines, hint] if hint else lines)
+
+    def _is_reachable(self, order: Order) -> bool:
+        if self._runner.isolation.kind != "bubblewrap" or self._runner.borders.sandbox.allow_network:
+            return True
+        return self._runner.shares_loopback and not (order.bare or order.network)
+
+    def _find(self, id: str) -> _Background:
+        if id not in self._background:
+            raise ToolError(wording.no_such_command(id, self._listed()))
+        return self._background[id]
+
+    def _listed(self) -> list[str]:
+        return [f"{id} ({each.order.command[:60]})" for id, each in self._background.items()]
+
+    async def _end(self, id: str) -> None:
+        if ended := self._background.pop(id, None):
+            await ended.process.stop()
+
+    def _end_with(self, runtime: Shared, id: str) -> None:
+        if (ids := runtime.values.get(self)) is None:
+            ids = runtime.values[self] = set()
+            runtime.push_async_callback(lambda: asyncio.gather(*map(self._end, ids)))
+        ids.intersection_update(self._background)
+        ids.add(id)
+
+
+class _Progress:
+    """Shows viewers the latest line, a few times a second."""
+
+    def __init__(self, ctx: Context[Any]) -> None:
+        self._ctx, self._due = ctx, 0.0
+
+    def __call__(self, text: str) -> None:
+        if time.monotonic() >= self._due and (lines := text[-500:].strip().splitlines()):
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+            self._ctx.progress(lines[-1])

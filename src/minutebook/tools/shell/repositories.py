@@ -1,0 +1,90 @@
+"""What the sandbox must know of git. It reads git's files, as running git could run their code."""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from minutebook.reading import read_bytes
+from minutebook.tools.shell.layout import real
+
+_MAX_BYTES = 2**20
+_ASSUME_UNCHANGED = 0x80
+# The lines that `git init` and `git clone` write. None of them names a program.
+_PLAIN_LINE = re.compile(
+    rb"\s*(\[(core|user|init|extensions|submodule|lfs|(remote|branch|submodule) \"[^\"\\]*\")\]"
+    rb"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
+    rb"|symlinks|objectformat|refstorage|url|fetch|remote|merge|tagopt|active|name|email) = .*)?",
+    re.IGNORECASE,
+)
+
+
+def top_of(root: Path) -> Path:
+    """The work tree that holds the workspace. A home that is kept in git does not count."""
+    for folder in root, *root.parents:
+        if real(Path.home()).is_relative_to(folder):
+            break
+        if folders(folder / ".git"):
+            return folder
+    return root
+
+
+def folders(dot_git: Path) -> list[Path]:
+    """Its git folder and, for a linked worktree, the one that all worktrees share."""
+    own = _follow(dot_git, "gitdir:") or real(dot_git)
+    found = [own, _follow(own / "commondir")]
+    return [folder for folder in found if folder and os.path.isfile(folder / "HEAD")]
+
+
+def index_sparing(index: Path, hidden: Iterable[str]) -> bytes | None:
+    """The index with hidden files taken as unchanged, or `git diff` would fail on tracked ones."""
+    original = index.read_bytes()
+    data = bytearray(original)
+    for name in map(os.fsencode, hidden):
+        # An entry ends with two bytes of flags, which hold the length of the name, and the name.
+        if (at := data.find(min(len(name), 0xFFF).to_bytes(2) + name + b"\0")) > 0:
+            data[at] |= _ASSUME_UNCHANGED
+    if data == original:
+        return None
+    for digest in hashlib.sha1, hashlib.sha256:
+        size = digest().digest_size
+        if original.endswith(digest(original[:-size]).digest()):
+            data[-size:] = digest(data[:-size]).digest()
+    return bytes(data)
+
+
+def disarm(dot_git: Path, trusted: list[Path]) -> Path | None:
+    """Rename a new repository that could make git run a program, and give its new name.
+
+    No mount can guard a folder that is yet to be made. Plain ones stay: the user may be cloning.
+    """
+    with suppress(OSError, ValueError):
+        if all(
+            any(map(folder.is_relative_to, trusted)) or _is_plain(folder)
+            for folder in folders(dot_git) or [dot_git]
+        ) and (dot_git.is_dir() or folders(dot_git) or not dot_git.stat().st_size):
+            return None
+    with suppress(OSError):
+        return dot_git.rename(dot_git.with_name(f".git-disabled-{secrets.token_hex(3)}"))
+    return None
+
+
+def _is_plain(folder: Path) -> bool:
+    hooks, config = folder / "hooks", folder / "config"
+    if os.path.lexists(hooks) and not all(name.endswith(".sample") for name in os.listdir(hooks)):
+        return False
+    if os.path.lexists(folder / "commondir") or config.is_symlink():
+        return False
+    lines = read_bytes(config, _MAX_BYTES).splitlines() if os.path.lexists(config) else []
+    return all(map(_PLAIN_LINE.fullmatch, lines))
+
+
+def _follow(file: Path, prefix: str = "") -> Path | None:
+    try:  # never through a link: closing the store's file would drop our locks on it
+        text = "" if os.path.islink(file) else os.fsdecode(read_bytes(file, _MAX_BYTES))
+        return real(file.parent / text.removeprefix(prefix).strip()) if text.strip() else None
+    except ValueError:
+        return None
