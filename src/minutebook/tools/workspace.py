@@ -105,7 +105,9 @@ class Workspace(Toolset):
             ended = await process.wait(timeout)
         finally:
             await process.stop()
-        return Finished(process.exit_code if ended else None, process.output.take(), process.seconds)
+        return Finished(
+            process.exit_code if ended else None, process.output.take(), process.seconds
+        )
 
     async def aclose(self) -> None:
         """End every command that is running. The workspace can be used again."""

@@ -1,6 +1,7 @@
 """What one workspace's commands may see and change."""
 
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -61,15 +62,19 @@ class Borders:
             if real(folder) != Path("/"):
                 layout.hide(folder)
         layout.hide(places.private_folders())
-        covers = set(layout.rules)
+        covers = {each for path in layout.rules for each in (path, *path.parents)}
         layout.show(self.top)
         layout.rules[self.root] = "write"  # for now, so that no link in it is followed
         tools = [*map(Path, places.toolchains().values()), *environment.certificates()]
-        tools += [*places.pythons(None), *places.search_path(self.root, "PYTHONPATH")]
+        tools += [
+            Path(sys.prefix),
+            Path(sys.base_prefix),
+            *places.search_path(self.root, "PYTHONPATH"),
+        ]
         for folder in places.search_path(self.root):
             tools += places.installations(folder)
-        for path in [*tools, Path("/etc/resolv.conf"), self.private.settings]:
-            if real(path) not in covers and not real(Path.home()).is_relative_to(real(path)):
+        for path in dict.fromkeys([*tools, Path("/etc/resolv.conf"), self.private.settings]):
+            if real(path) not in covers:
                 layout.show(path)
         for name in self.sandbox.allow_read:
             layout.show(self.root / os.path.expanduser(name))
@@ -88,8 +93,10 @@ class Borders:
                 f" {found[-1][1]}: too many to guard. The user can allow reading them in the policy"
             )
         git = repositories.folders(self.top / ".git")
-        for path in [*git, *places.pythons(places.virtualenv(self.root, self.top))]:
-            layout.show(path)
+        venv = places.virtualenv(self.root, self.top)
+        for path in [*git, *filter(None, [venv and places.python_behind(venv)])]:
+            if path not in layout.rules:
+                layout.show(path)
         if logins:
             layout.swaps |= self.private.originals
         approved = {real(self.root / name) for name in shown}

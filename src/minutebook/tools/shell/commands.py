@@ -83,7 +83,9 @@ class Commands:
             ended = await process.wait(timeout)
         finally:
             await process.stop()
-        return self._report(order, process, None if ended else wording.timed_out(timeout, MAX_TIMEOUT))
+        return self._report(
+            order, process, None if ended else wording.timed_out(timeout, MAX_TIMEOUT)
+        )
 
     async def shell_start(
         self,
@@ -174,7 +176,10 @@ class Commands:
         return "\n".join([*lines, hint] if hint else lines)
 
     def _is_reachable(self, order: Order) -> bool:
-        if self._runner.isolation.kind != "bubblewrap" or self._runner.borders.sandbox.allow_network:
+        if (
+            self._runner.isolation.kind != "bubblewrap"
+            or self._runner.borders.sandbox.allow_network
+        ):
             return True
         return self._runner.shares_loopback and not (order.bare or order.network)
 

@@ -53,13 +53,11 @@ _DAY = 24 * 3600
 
 def variables(passed: Iterable[str], online: bool, logins: bool) -> dict[str, str]:
     """Only what is on a list. `logins` keeps the passwords in indexes' addresses."""
-    chosen = {}
+    chosen, kinds = {}, [_HARMLESS, _CERTIFICATES, *[_PROXIES] * online]
     for name, value in os.environ.items():
         if _INDEXES.fullmatch(name):
             chosen[name] = value if logins else os.fsdecode(_LOGIN.sub(b"", os.fsencode(value)))
-        elif _HARMLESS.fullmatch(name) or _CERTIFICATES.fullmatch(name):
-            chosen[name] = value
-        elif online and _PROXIES.fullmatch(name):
+        elif any(kind.fullmatch(name) for kind in kinds):
             chosen[name] = value
     chosen |= places.toolchains() | _PLAIN | ({} if online else _OFFLINE)
     return chosen | {name: os.environ[name] for name in passed if name in os.environ}

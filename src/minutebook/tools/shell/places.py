@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,8 @@ CONFIGURATION = "minutebook.toml"
 
 # Hidden whole, with the home. Only toolchains are then shown again.
 PRIVATE = ("/home", "/Users", "/root", "/run", "/var/run", "/tmp", "/var/tmp", "/mnt", "/media")
+
+_SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 
 # Hidden even where what is around them is shown, as when the workspace is the home.
 _CREDENTIALS = (
@@ -83,15 +84,16 @@ def search_path(root: Path, variable: str = "PATH") -> list[Path]:
     return [f for f in folders if all(real(each) != root for each in (f, *f.parents))]
 
 
-def program(name: str, root: Path) -> str | None:
-    return shutil.which(name, path=os.pathsep.join([*map(str, search_path(root)), os.defpath]))
+def program(name: str, path: list[Path]) -> str | None:
+    return shutil.which(name, path=os.pathsep.join([*map(str, path), os.defpath]))
 
 
 def installations(folder: Path) -> Iterator[Path]:
     """What the programs in a folder on PATH need: it, what they link to, and their libraries."""
     targets = []
-    with suppress(OSError), os.scandir(folder) as entries:
-        targets = [real(entry.path) for entry in entries if entry.is_symlink()]
+    if str(folder) not in _SYSTEM:
+        with suppress(OSError), os.scandir(folder) as entries:
+            targets = [real(entry.path) for entry in entries if entry.is_symlink()]
     for path in [folder, *filter(os.path.isfile, targets)]:
         yield path
         prefix = next((p.parent for p in (path, path.parent) if p.name == "bin"), None)
@@ -112,11 +114,12 @@ def virtualenv(root: Path, top: Path) -> Path | None:
     return None
 
 
-def pythons(venv: Path | None) -> Iterator[Path]:
-    """Ours, and the one behind the virtualenv, which must prove it: a command can set that link."""
-    yield from map(Path, (sys.prefix, sys.base_prefix))
-    if venv and any((prefix := real(venv / "bin/python").parent.parent).glob("lib/python*/os.py")):
-        yield prefix
+def python_behind(venv: Path) -> Path | None:
+    """It must prove to be a Python, as a command can point the link anywhere."""
+    prefix = real(venv / "bin/python").parent.parent
+    with suppress(OSError):
+        return prefix if any(prefix.glob("lib/python*/os.py")) else None
+    return None
 
 
 def sockets(known: list[Path]) -> Iterator[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from minutebook.reading import read_bytes
 from minutebook.tools.shell.layout import real
+from minutebook.tools.shell.places import PRIVATE
 
 _MAX_BYTES = 2**20
 _ASSUME_UNCHANGED = 0x80
@@ -25,7 +26,7 @@ _PLAIN_LINE = re.compile(
 def top_of(root: Path) -> Path:
     """The work tree that holds the workspace. A home that is kept in git does not count."""
     for folder in root, *root.parents:
-        if real(Path.home()).is_relative_to(folder):
+        if real(Path.home()).is_relative_to(folder) or str(folder) in PRIVATE:
             break
         if folders(folder / ".git"):
             return folder

@@ -46,6 +46,9 @@ class Runner:
         self._isolation: Isolation | None = None
         self._loopback: bubblewrap.Loopback | None = None
         self._lock = threading.RLock()
+        self._path = places.search_path(self._root)
+        self._shell = places.program("bash", self._path) or "/bin/sh"
+        self._bwrap = places.program("bwrap", self._path) or ""
 
     @property
     def isolation(self) -> Isolation:
@@ -89,7 +92,7 @@ class Runner:
         bare = order.bare or not self.is_sandboxed
         online = bare or order.network or self._sandbox.allow_network
         variables = environment.variables(self._sandbox.pass_env, online, order.logins)
-        path = places.search_path(self._root)
+        path = self._path
         if order.virtualenv:
             path = list(filter(Path.is_absolute, map(Path, os.get_exec_path())))
             if venv := places.virtualenv(self._root, self.borders.top):
@@ -109,10 +112,6 @@ class Runner:
         argv = [*entry, *self._wrapper(layout, online, bool(entry)), *argv]
         return Launch(argv, variables, self._root, layout.reserved, afterwards)
 
-    @property
-    def _shell(self) -> str:
-        return places.program("bash", self._root) or "/bin/sh"
-
     def _wrapper(self, layout: Layout, online: bool, has_loopback: bool = False) -> list[str]:
         temp = self.borders.private.temp
         if sys.platform == "darwin":
@@ -123,7 +122,7 @@ class Runner:
     def _enter_loopback(self, make: bool) -> list[str]:
         if make and sys.platform == "linux" and not (self._loopback and self._loopback.is_open()):
             self._loopback = None
-            if nsenter := places.program("nsenter", self._root):
+            if nsenter := places.program("nsenter", self._path):
                 made = bubblewrap.Loopback(self._bwrap, nsenter, self._shell)
                 if self._try([*made.entry, *self._wrapper(self.borders.outside, False, True)]):
                     made.close()
@@ -135,7 +134,6 @@ class Runner:
     def _probe(self) -> Isolation:
         if self._sandbox.mode == "external":
             return Isolation("external")
-        self._bwrap = places.program("bwrap", self._root) or ""
         if sys.platform != "darwin" and not self._bwrap:
             return Isolation("none", "bubblewrap is not installed (apt install bubblewrap)")
         try:

@@ -54,27 +54,32 @@ def supervise(command: list[str]) -> int:
         pass
     if has_children():
         wait(0.005)  # a sandbox's last process is on its way out already
-    number, deadline = signal.SIGTERM, time.monotonic() + GRACE_SECONDS
+    deadline, warned = time.monotonic() + GRACE_SECONDS, set[int]()
     while has_children() and time.monotonic() < deadline + GRACE_SECONDS:
-        send(number, child)
-        wait(0.05)
-        number = signal.SIGKILL if time.monotonic() > deadline else 0
+        if time.monotonic() > deadline:
+            send(signal.SIGKILL, descendants(child, True))
+        else:
+            send(signal.SIGTERM, new := descendants(child, False) - warned)
+            warned |= new
+        wait(0.1)
     if sys.platform != "linux":
-        send(signal.SIGKILL, child)
+        send(signal.SIGKILL, {-child})
     code = codes.get(child, -signal.SIGKILL)
     return code if code >= 0 else 128 - code
 
 
-def send(number: int, group: int) -> None:
-    for pid in descendants(number == signal.SIGKILL) if sys.platform == "linux" else [-group]:
+def send(number: int, pids: set[int]) -> None:
+    for pid in pids:
         try:
             os.kill(pid, number)
         except OSError:
             continue
 
 
-def descendants(with_sandbox: bool) -> list[int]:
+def descendants(group: int, with_sandbox: bool) -> set[int]:
     """A sandbox that is signalled kills all that is in it, with no time to clean up."""
+    if sys.platform != "linux":
+        return {-group}
     children: dict[int, list[tuple[int, bytes]]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -86,7 +91,7 @@ def descendants(with_sandbox: bool) -> list[int]:
     found = children.pop(os.getpid(), [])
     for parent, _ in found:
         found += children.pop(parent, [])
-    return [pid for pid, name in found if with_sandbox or not name.endswith(b"(bwrap")]
+    return {pid for pid, name in found if with_sandbox or not name.endswith(b"(bwrap")}
 
 
 def reserve(path: str) -> int | None:

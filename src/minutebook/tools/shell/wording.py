@@ -69,11 +69,9 @@ def denial(command: str, output: str, failed: bool, layout: Layout, online: bool
         )
     for name in _PATH.findall(f"{command}\n{output}")[:_MAX_PATHS] if failed else ():
         path = real(name)
-        if layout.access(path) == "hide" and os.path.exists(path) and path not in layout.rules:
-            if not any(path in shown.parents for shown in layout.rules):
-                return f"[The sandbox hides {path}, as it does most of the user's files." + (
-                    _ASK_TO_LEAVE
-                )
+        is_there = any(shown.is_relative_to(path) for shown in layout.rules)
+        if layout.access(path) == "hide" and os.path.exists(path) and not is_there:
+            return f"[The sandbox hides {path}, like most of the user's files.{_ASK_TO_LEAVE}"
     return None
 
 
