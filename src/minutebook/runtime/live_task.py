@@ -14,7 +14,14 @@ from minutebook.agent.limits import Spend
 from minutebook.engine.driver import Driver
 from minutebook.engine.machine import Step, Work
 from minutebook.engine.view import View
-from minutebook.errors import ConfigError, RunFailed, SessionNotFound, StoreError, describe
+from minutebook.errors import (
+    ConfigError,
+    MinutebookError,
+    RunFailed,
+    SessionNotFound,
+    StoreError,
+    describe,
+)
 from minutebook.journal.entry import Entry
 from minutebook.runtime.attended import Attended
 from minutebook.runtime.host import Host
@@ -23,6 +30,7 @@ from minutebook.team import entries as t
 from minutebook.team.site import Site
 from minutebook.team.snapshots import WorkspaceBusy
 from minutebook.team.snapshots.changes import Rollback
+from minutebook.team.snapshots.snapshots import STORE_SUFFIXES
 from minutebook.team.state import Job, TaskState
 from minutebook.team.steps import Do, Here, next_step
 from minutebook.team.team import Team
@@ -119,16 +127,19 @@ class LiveTask(Attended):
     async def _do(self, action: str) -> list[Entry]:
         state, team, site = self.view.state, self._team(), await self._enter()
         assert state.work and team
-        if action == "open":
-            opened = await site.open(team)
-            self._opened_for = state.work.seq
-            return [opened]
-        if action == "mark":
-            return [await site.mark(state)]
         tester = Tester(site, self.driver.record, self._show)
-        if action == "setup":
-            return await tester.set_up()
-        return await tester.test(state.work, self.view.session.uid, action == "baseline")
+        try:
+            if action == "open":
+                opened = await site.open(team)
+                self._opened_for = state.work.seq
+                return [opened]
+            if action == "mark":
+                return [await site.mark(state)]
+            if action == "setup":
+                return await tester.set_up()
+            return await tester.test(state.work, self.view.session.uid, action == "baseline")
+        except StoreError as error:  # of the snapshots, so the journal can still record the end
+            raise RunFailed(str(error)) from error
 
     async def _perform(self, job: Job) -> list[Entry]:
         state, team, site = self.view.state, self._team(), await self._enter()
@@ -158,7 +169,7 @@ class LiveTask(Attended):
             return [await (await self._enter()).mark(self.view.state)]
         except WorkspaceBusy:
             raise
-        except (ConfigError, OSError):  # which finishing meets again, and reports
+        except (MinutebookError, OSError):  # which finishing meets again, and reports
             return [t.Marked("", self.view.state.mark)]
 
     async def _finish(self) -> list[Entry]:
@@ -171,7 +182,7 @@ class LiveTask(Attended):
             )
         except WorkspaceBusy:
             raise
-        except (ConfigError, OSError) as error:
+        except (MinutebookError, OSError) as error:
             failed = Rollback((), (), (), describe(error))
             return [
                 t.RolledBack(work.from_step, state.mark, failed),
@@ -230,5 +241,5 @@ def session_of(view: View[TaskState], seat: str) -> str:
 
 def site_of(host: Host, view: View[TaskState]) -> Site:
     path = getattr(host.store, "path", "")
-    ends = ("", "-wal", "-shm", "-locks") if Path(path).is_absolute() else ()
+    ends = STORE_SUFFIXES if Path(path).is_absolute() else ()
     return Site(view.state.options, view.session.uid, [Path(path + end) for end in ends])
