@@ -47,9 +47,8 @@ class Codec:
 
     def __init__(self, types: Iterable[type[Entry]], kind: str = "agent") -> None:
         self.kind = kind
-        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
-            functools.reduce(operator.or_, types)
-        )
+        self.type: Any = functools.reduce(operator.or_, types)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self.type)
 
     def parse(self, line: bytes | str) -> Entry:
         """Raises ValueError if this is no entry."""

@@ -38,7 +38,7 @@ _CAUSES = {
 }
 
 
-class Connection(asyncpg.Connection):  # type: ignore[type-arg]
+class Connection(asyncpg.Connection):
     def __init__(self, protocol: Any, transport: Any, *args: Any, **options: Any) -> None:
         super().__init__(protocol, transport, *args, **options)
         if (end := transport.get_extra_info("socket")).family != socket.AF_UNIX:

@@ -57,7 +57,8 @@ class Reader:
         if self._asked is None:
             self._asked = []
             self._db.spawn(self._answer_all())
-        self._asked.append((id, answer := asyncio.get_running_loop().create_future()))
+        answer: asyncio.Future[SessionInfo | None] = asyncio.get_running_loop().create_future()
+        self._asked.append((id, answer))
         return await answer
 
     async def find(self, uid: str) -> SessionInfo | None:
