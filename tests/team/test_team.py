@@ -451,10 +451,11 @@ async def test_an_imported_task_is_only_a_record_and_deleting_erases_snapshots(
         await elsewhere.delete("t")
 
     assert "-bad" in (await task.diff()).text
-    uid = (await task.info()).uid
-    assert [path for path in home.rglob("*") if uid in path.name]
-    assert await runtime.prune(0) == ["t"]
-    assert not [path for path in home.rglob("*") if uid in path.name]
+
+    def kept():
+        return [path for path in home.rglob("*") if path.is_file() and "snapshots" in path.parts]
+
+    assert kept() and await runtime.prune(0) == ["t"] and not kept()
 
 
 async def test_mistakes_are_named(runtime, project, tmp_path):

@@ -68,13 +68,14 @@ class LiveTask(Attended):
         step = next_step(state, self._here(state, busy))
         if not isinstance(step, Do):
             return step
-        if step.action == "jobs":
-            work = {str(seq): partial(self._perform, state.jobs[seq]) for seq in step.jobs}
-            return Step(work=[Work(key, partial(self._or_end, each)) for key, each in work.items()])
-        winding_down = {"dismiss": self._dismiss, "mark": self._mark, "finish": self._finish}
         if state.work and state.work.ending:
+            winding_down = {"dismiss": self._dismiss, "mark": self._mark, "finish": self._finish}
             return Step(work=[Work(step.action, winding_down[step.action])])
-        return Step(work=[Work(step.action, partial(self._or_end, partial(self._do, step.action)))])
+        team = self._team()
+        assert team
+        jobs = {str(seq): partial(self._perform, team, seq) for seq in step.jobs}
+        work = jobs or {step.action: partial(self._do, team, step.action)}
+        return Step(work=[Work(key, partial(self._or_end, each)) for key, each in work.items()])
 
     def observe(self, entries: Sequence[Entry], own: bool) -> None:
         if any(isinstance(entry, e.Answered | t.Asked) for entry in entries):
@@ -124,9 +125,9 @@ class LiveTask(Attended):
             is_config = isinstance(error, ConfigError) or kind == "config"
             return [t.Concluded(work.seq, "config" if is_config else "error", describe(error))]
 
-    async def _do(self, action: str) -> list[Entry]:
-        state, team, site = self.view.state, self._team(), await self._enter()
-        assert state.work and team
+    async def _do(self, team: Team, action: str) -> list[Entry]:
+        state, site = self.view.state, await self._enter()
+        assert state.work
         tester = Tester(site, self.driver.record, self._show)
         try:
             if action == "open":
@@ -141,10 +142,9 @@ class LiveTask(Attended):
         except StoreError as error:  # of the snapshots, so the journal can still record the end
             raise RunFailed(str(error)) from error
 
-    async def _perform(self, job: Job) -> list[Entry]:
-        state, team, site = self.view.state, self._team(), await self._enter()
-        assert team
-        job = state.jobs[job.seq]
+    async def _perform(self, team: Team, seq: int) -> list[Entry]:
+        state, site = self.view.state, await self._enter()
+        job = state.jobs[seq]
         with self._job(job) as running:
             try:
                 return await running.perform(
