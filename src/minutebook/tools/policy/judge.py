@@ -1,35 +1,174 @@
 """Applying a policy to a command, or to the paths of a file tool."""
 
-from collections.abc import Sequence
-from pathlib import Path, PurePath
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from minutebook.agent.tools import Ruling
-from minutebook.tools.policy.rules import Policy
+from minutebook.agent.tools import Ruling, strictest
+from minutebook.tools.policy import named, read_only, words
+from minutebook.tools.policy.parsing import Script, parse
+from minutebook.tools.policy.paths import BY_ENDING, PathRules
+from minutebook.tools.policy.rules import CommandRule, Policy, parse_rule
+from minutebook.tools.policy.words import Words
+
+_SHOWN = 200  # characters
+_MAX_LOOKUPS = 10_000
 
 
 class Judge:
-    """It only judges text, and runs nothing.
+    """It only judges text, and runs nothing. It looks at the workspace for links and globs.
 
     The sandbox hides each file for which `may_read` is false. Once a command has passed its gate,
     show it those in `secrets(command)`, and no others: its ruling asked for just these, by name.
+
+    The reason for a question is the key of its grant, so it always ends with the whole command.
     """
 
     def __init__(self, policy: Policy, root: Path) -> None:
-        self._has_rules = bool(policy.ask or policy.forbid)
+        self._paths = PathRules(policy, root)
+        self._allow, self._ask, self._forbid = (
+            [rule for rule in map(parse_rule, rules) if isinstance(rule, CommandRule)]
+            for rules in (policy.allow, policy.ask, policy.forbid)
+        )
 
     def command(self, command: str, *, sandboxed: bool, leaves_sandbox: bool = False) -> Ruling:
-        if sandboxed and not (leaves_sandbox or self._has_rules or self.secrets(command)):
-            return Ruling("allow", "it runs in the sandbox")
-        return Ruling("ask", f"it runs {command!r}")
+        """Raises `ConfigError` if the `code` extra is missing."""
+        script = parse(command)
+        rulings = [*self._on_commands(script), *(ruling for _, ruling in self._on_files(script))]
+        if script.problem:
+            rulings.append(Ruling("ask", f"it cannot be checked, as {script.problem}"))
+        if leaves_sandbox:
+            rulings.insert(0, Ruling("ask", "it leaves the sandbox"))
+        elif sandboxed:
+            rulings.append(Ruling("allow", "it runs in the sandbox"))
+        else:
+            rulings += self._without_sandbox(script)
+        ruling = strictest(rulings)
+        if ruling.verdict != "ask":
+            return ruling
+        return Ruling("ask", f"{ruling.reason}: {_quote(command)}")
 
     def secrets(self, command: str) -> list[str]:
         """The workspace-relative paths that the command names, and may read only if approved."""
-        return [word for word in command.split() if not self.may_read(word)]
+        asked = {path for path, _ in self._on_files(parse(command)) if path[:1] not in ("", "/")}
+        return sorted(path for path in asked if self._paths.rule("read", path)[0] == "ask")
 
     def paths(self, reads: Sequence[str], writes: Sequence[str]) -> Ruling:
-        if self._has_rules or not all(map(self.may_read, [*reads, *writes])):
-            return Ruling("ask", f"it reads {reads} and writes {writes}")
-        return Ruling("allow", "it stays in the workspace")
+        """The file tools themselves keep to the workspace."""
+        rulings = [
+            self._on_path(access, self._paths.normal(path))
+            for access, paths in (("read", reads), ("write", writes))
+            for path in paths
+        ]
+        return strictest(rulings or [Ruling("allow", "no rule is against it")])
 
     def may_read(self, path: str) -> bool:
-        return PurePath(path).name != ".env"
+        """For a normalised path from the workspace's root."""
+        return self._paths.rule("read", path)[0] == "allow"
+
+    def _on_path(self, access: str, path: str, verb: str = "") -> Ruling:
+        verdict, rule = self._paths.rule(access, path)
+        verb = verb or f"{access}s"
+        if verdict == "allow":
+            return Ruling(
+                verdict, f"the rule `{rule}` allows it" if rule else "no rule is against it"
+            )
+        if rule:
+            return Ruling(verdict, f"it {verb} {_quote(path)}, which meets the rule `{rule}`")
+        return Ruling(verdict, f"it {verb} the secret {_quote(path)}")
+
+    def _on_commands(self, script: Script) -> Iterator[Ruling]:
+        commands = dict.fromkeys(script.commands)
+        for rule in (*self._forbid, *self._ask):
+            if any(map(rule.meets, commands)):
+                reason = f"it meets the rule `{rule.text}`"
+                yield Ruling("forbid" if rule in self._forbid else "ask", reason)
+            elif any(map(rule.may_meet, commands)):
+                yield Ruling("ask", f"what it computes may meet the rule `{rule.text}`")
+
+    def _on_files(self, script: Script) -> Iterator[tuple[str, Ruling]]:
+        """Each path that is not simply allowed, or "" where it cannot be told."""
+        reads, writes = dict.fromkeys(named.read(script)), dict.fromkeys(named.written(script))
+        folders = named.folders(script, self._paths.root)
+        if folders is None or len(folders) * (len(reads) + len(writes)) > _MAX_LOOKUPS:
+            yield "", Ruling("ask", "it names too many paths to check")
+            return
+        guard = self._paths.restriction("write")
+        for access, verb, given in ("read", "names", reads), ("write", "writes", writes):
+            for word in given:
+                found = self._restricted(access, word, folders)
+                yield from ((path, self._on_path(access, path, verb)) for path in found)
+                # The sandbox hides what may not be read, but does not stop such a write.
+                if access == "write" and guard and named.matches(word, folders[0]) is None:
+                    yield "", Ruling("ask", f"what it computes may meet the rule `{guard}`")
+
+    def _restricted(self, access: str, word: str, folders: list[str]) -> list[str]:
+        """The paths that the word may name, and that need more than the default."""
+        if not (skeleton := named.skeleton(word)):
+            return []
+
+        def restricted(names: Sequence[str], folder: str) -> list[str]:
+            paths = [path for name in names for path in self._resolved(folder, name)]
+            return [path for path in paths if self._paths.rule(access, path)[0] != "allow"]
+
+        found = [path for folder in folders for path in restricted([skeleton], folder)]
+        # `ls *` names no secret, even if it matches one, but `cat .env*` and `rm *` do.
+        is_aimed = found or (access == "write" and self._paths.restriction(access))
+        if is_aimed and not words.is_literal(word):
+            matched = [restricted(named.matches(word, folder) or [], folder) for folder in folders]
+            found = [path for paths in matched for path in paths] or found
+        if there := [x for x in found if os.path.lexists(os.path.join(self._paths.root, x))]:
+            return there
+        # A word such as process.env or item.key is more likely code than a missing file.
+        is_code = access == "read" and re.fullmatch(BY_ENDING, os.path.basename(skeleton))
+        return [x for x in found if not is_code or self._paths.rule(access, x)[1]][-1:]
+
+    def _resolved(self, folder: str, name: str) -> list[str]:
+        path = os.path.join(folder, name)
+        is_there = os.path.lexists(path) or ("/" in name and os.path.isdir(os.path.dirname(path)))
+        forms = [path, os.path.realpath(path)] if is_there else [path]
+        return list(dict.fromkeys(map(self._paths.normal, forms)))
+
+    def _without_sandbox(self, script: Script) -> Iterator[Ruling]:
+        asks = Ruling("ask", "there is no sandbox, and it is not plainly read-only")
+        folders = named.folders(script, self._paths.root)
+        if not script.is_plain or not folders:
+            yield asks
+            return
+        for command in dict.fromkeys(script.commands):
+            if rule := next((rule for rule in self._allow if rule.allows(command)), None):
+                yield Ruling("allow", f"the rule `{rule.text}` allows it")
+            elif all(self._only_reads(command, folder) for folder in folders):
+                yield Ruling("allow", "it only reads the workspace")
+            else:
+                yield asks
+                return
+        if not script.commands:
+            yield Ruling("allow", "it runs nothing")
+
+    def _only_reads(self, command: Words, folder: str) -> bool:
+        expanded: list[str] = []
+        for word in command:
+            if (found := named.matches(word, folder)) is None or len(expanded) > _MAX_LOOKUPS:
+                return False
+            expanded += found or [word]
+        paths = read_only.paths_read((command[0], *expanded[1:]), folder)
+        if paths is None or not words.is_literal(command[0]):
+            return False
+        for path in (path for name in paths for path in self._resolved(folder, name)):
+            verdict, rule = self._paths.rule("read", path)
+            is_there = os.path.lexists(os.path.join(self._paths.root, path))
+            if (verdict != "allow" and is_there) or (path.startswith("/") and not rule):
+                return False
+        return True
+
+
+def _quote(text: str) -> str:
+    """Short, safe to show, and never the same for two texts."""
+    part = text[:_SHOWN]
+    shown = f"`{part}`" if part.isprintable() and "`" not in part else repr(part)
+    if part == text:
+        return shown
+    return f"{shown}… (SHA-256 {hashlib.sha256(ascii(text).encode()).hexdigest()[:32]})"
