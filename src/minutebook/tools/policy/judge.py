@@ -92,7 +92,7 @@ class Judge:
         """Each path that is not simply allowed, or "" where it cannot be told."""
         reads, writes = dict.fromkeys(named.read(script)), dict.fromkeys(named.written(script))
         folders = named.folders(script, self._paths.root)
-        if folders is None or len(folders) * (len(reads) + len(writes)) > _MAX_LOOKUPS:
+        if folders is None or len(folders) * named.lookups([*reads, *writes]) > _MAX_LOOKUPS:
             yield "", Ruling("ask", "it names too many paths to check")
             return
         guard = self._paths.restriction("write")
@@ -134,7 +134,8 @@ class Judge:
     def _without_sandbox(self, script: Script) -> Iterator[Ruling]:
         asks = Ruling("ask", "there is no sandbox, and it is not plainly read-only")
         folders = named.folders(script, self._paths.root)
-        if not script.is_plain or not folders:
+        lookups = named.lookups(word for command in script.commands for word in command)
+        if not script.is_plain or not folders or len(folders) * lookups > _MAX_LOOKUPS:
             yield asks
             return
         for command in dict.fromkeys(script.commands):
@@ -151,13 +152,13 @@ class Judge:
     def _only_reads(self, command: Words, folder: str) -> bool:
         expanded: list[str] = []
         for word in command:
-            if (found := named.matches(word, folder)) is None or len(expanded) > _MAX_LOOKUPS:
+            if (found := named.matches(word, folder)) is None:
                 return False
             expanded += found or [word]
         paths = read_only.paths_read((command[0], *expanded[1:]), folder)
         if paths is None or not words.is_literal(command[0]):
             return False
-        for path in (path for name in paths for path in self._resolved(folder, name)):
+        for path in (path for name in set(paths) for path in self._resolved(folder, name)):
             verdict, rule = self._paths.rule("read", path)
             is_there = os.path.lexists(os.path.join(self._paths.root, path))
             if (verdict != "allow" and is_there) or (path.startswith("/") and not rule):

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from minutebook.tools.policy import words
@@ -43,6 +43,11 @@ def folders(script: Script, root: str) -> list[str] | None:
     return list(found)
 
 
+def lookups(given: Iterable[str]) -> int:
+    """Roughly what these words cost to check, as a glob lists a folder."""
+    return sum(100 if STAR in word or CHAR in word else 1 + word.count("/") // 8 for word in given)
+
+
 def read(script: Script) -> Iterator[str]:
     """Any word may name a file, and so may a part, as in --file=x, @x, HEAD:x and "open('x')"."""
     given = list(script.reads)
@@ -53,7 +58,7 @@ def read(script: Script) -> Iterator[str]:
         if word.startswith(("--exclude", "--ignore")):
             continue
         parts = [word, *re.findall(r"""['"]([^'"\s]+)['"]""", word)]
-        if found := re.fullmatch(r"(?:\S*[=@:]|-\w(?=\W))(\S+)", word[:_MAX_PATH]):
+        if found := re.fullmatch(r"(?=\S*+$)(?:.*[=@:]|-\w(?=\W))(.+)", word):
             parts += [] if "://" in word else [found[1]]
         yield from parts
 
@@ -89,7 +94,8 @@ def matches(word: str, folder: str) -> list[str] | None:
     """What the word comes to in this folder. None if that is not quick to find out."""
     if words.is_literal(word):
         return [word]
-    if words.is_computed(word) or not words.is_literal(os.path.dirname(word)):
+    folders_vary = not words.is_literal(os.path.dirname(word))
+    if words.is_computed(word) or folders_vary or len(word) > _MAX_PATH:
         return None
     pattern = glob.escape(word).replace(STAR, "*").replace(CHAR, "?")
     found = list(islice(glob.iglob(pattern, root_dir=folder), _MAX_MATCHES + 1))

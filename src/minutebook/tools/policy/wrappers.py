@@ -98,7 +98,7 @@ def _of_shell(words: Words, stdin: str | None) -> Iterator[Words | str]:
         if not is_literal(option):
             yield UNKNOWN
         letters += "" if option.startswith("--") else option
-        index += 2 if re.fullmatch(r"[-+]\w*[oO]\w*|--rcfile|--init-file", option) else 1
+        index += 2 if re.fullmatch(r"[-+][^-oO]*[oO].*|--rcfile|--init-file", option) else 1
     rest = words[index:]
     if "c" in letters:
         yield from rest[:1]
