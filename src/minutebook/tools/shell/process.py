@@ -15,7 +15,7 @@ from minutebook.tools.shell.output import Output
 
 # Both are settled now: we may be installed in the workspace, where a command could replace them.
 _SCRIPT = Path(__file__).with_name("supervisor.py").read_text("utf-8")
-_SUPERVISOR = (os.path.realpath(sys.executable), "-ISc", _SCRIPT)
+_SUPERVISOR = (os.path.realpath(sys.executable), "-ISc", "import os; exec(os.environ.pop('_MB'))")
 _PIPE_BYTES = 2**20
 
 
@@ -66,7 +66,7 @@ class Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=launch.folder,
-                env=launch.environment,
+                env=launch.environment | {"_MB": _SCRIPT},  # as an argument it would fill `ps`
                 start_new_session=True,  # no terminal, and Ctrl-C is ours to pass on
             ) as child:
                 await self._follow(child)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
+from stat import S_IWOTH
 from typing import TYPE_CHECKING, NamedTuple
 
 from minutebook import threads
@@ -143,6 +144,8 @@ class Runner:
         if complaint:
             why = f"the sandbox does not start: {complaint}{bubblewrap.advice(complaint)}"
             return Isolation("none", why)
+        if os.geteuid() == 0 and (found := self._root.stat()).st_uid and not found.st_mode & S_IWOTH:
+            return Isolation("none", "in a sandbox, root cannot write to another user's folder")
         return Isolation("seatbelt" if sys.platform == "darwin" else "bubblewrap")
 
     def _try(self, wrapper: list[str]) -> str | None:

@@ -17,7 +17,7 @@ _SANDBOXED = (
     " It runs in a sandbox, where it can write only to the workspace{more}, and to a private"
     " $TMPDIR and $HOME that later commands share. .git is read-only: git status, diff and log"
     " work, but add, commit, stash and checkout do not. Secret files such as .env cannot be read."
-    " {network}"
+    " An empty folder named .git or minutebook.toml is the sandbox's own: ignore it. {network}"
 )
 _OFFLINE = "There is no network, except a localhost of its own."
 _UNSANDBOXED = " There is no sandbox, so the user must approve all but plainly read-only commands."
