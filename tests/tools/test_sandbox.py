@@ -23,9 +23,9 @@ from tools.workspaces import (
     write,
 )
 
-from minutebook import Runtime
+from minutebook import Runtime, ToolError
 from minutebook.testing import call
-from minutebook.tools import Sandbox, Workspace
+from minutebook.tools import Policy, Sandbox, Workspace
 
 pytestmark = needs_sandbox
 
@@ -296,3 +296,11 @@ async def test_a_uv_project_runs_offline(root):
     await output(workspace, f"uv sync --python {sys.executable}")
     printed = await output(workspace, "uv run -q python -c 'print(6 * 7)'; command -v python")
     assert printed == f"42\n{root}/.venv/bin/python\n"
+
+
+async def test_a_forbidden_folder_is_hidden_whole_and_too_many_secrets_are_refused(root):
+    repository(root, {f"data/{n}.key": "hush" for n in range(1001)})
+    with pytest.raises(ToolError, match="too many to guard"):
+        await output(Workspace(root), "true")
+    workspace = Workspace(root, policy=Policy(forbid=("read:data/",)))
+    assert await output(workspace, "ls data; git status --short; git diff") == ""

@@ -54,7 +54,7 @@ class Workspace(Toolset):
             raise ConfigError(f"the workspace {self.root} must be a folder, and not the root")
         self._judge = Judge(policy, self.root)
         guarded = self._paths("protected", protected)
-        self._borders = Borders(self.root, sandbox, read_only, guarded, self._judge.may_read)
+        self._borders = Borders(self.root, sandbox, read_only, guarded, self._judge)
         for path in self._paths("hidden", hidden):
             self._borders.hide(path)
         self._check(sandbox)
@@ -119,7 +119,8 @@ class Workspace(Toolset):
             self._borders.hide(Path(store))
         tools = self._file_tools
         if any(name in COMMANDS for name in names):
-            await self.probe()
+            # It probes, and finds out before any model call if the parser is not installed.
+            await threads.in_thread(lambda: self.judge("true"))
             tools = tools | self._command_tools
         return [tools[name] for name in names]
 

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from minutebook.agent.tools import ToolError
+from minutebook.tools.policy import Judge
 from minutebook.tools.shell import environment, places, repositories, wording
 from minutebook.tools.shell.layout import Layout, real
 from minutebook.tools.shell.settings import Sandbox
-from minutebook.tools.shell.survey import Survey
+from minutebook.tools.shell.survey import Found, Survey
 
 MAX_GUARDED = 1000
 
@@ -23,12 +24,12 @@ class Borders:
         sandbox: Sandbox,
         read_only: bool,
         protected: Iterable[Path],
-        may_read: Callable[[str], bool],
+        judge: Judge,
     ) -> None:
         self.root, self.sandbox, self.read_only = root, sandbox, read_only
         self.top = repositories.top_of(root)
         self.private = environment.Private(root)
-        self._survey = Survey(self.top, root, may_read)
+        self._survey = Survey(self.top, root, judge)
         self._hidden = frozenset(map(real, [*places.credentials(), *places.own_data()]))
         self._reserved = [root / ".git", root / places.CONFIGURATION]
         self._reserved += map(real, [places.own_configuration(), *places.own_data()])
@@ -40,9 +41,8 @@ class Borders:
         self._hidden |= set(places.store_files(path))
 
     def is_hidden(self, path: Path) -> bool:
-        path = self.root / path
-        inside = (each for each in (path, *path.parents) if self.root in each.parents)
-        return not self._hidden.isdisjoint(inside)
+        """For the file tools, which ask about each folder on the way too."""
+        return path in self._hidden
 
     def is_protected(self, path: Path) -> bool:
         path = self.root / path
@@ -87,10 +87,11 @@ class Borders:
     def draw(self, shown: Collection[str], logins: bool) -> tuple[Layout, Callable[[], str]]:
         """The layout for one command, and a check for after it. `shown` are approved secrets."""
         layout, found = self.outside.copy(), self._survey.take()
-        if len(found) > MAX_GUARDED:
+        if sum(map(len, found.values())) > MAX_GUARDED:
             raise ToolError(
                 f"the workspace has over {MAX_GUARDED:,} secret files and repositories, such as"
-                f" {found[-1][1]}: too many to guard. The user can allow reading them in the policy"
+                f" {max(found.values(), key=len)[0]}: too many to guard. Tell the user, who can"
+                " allow reading them, or forbid reading their folder, in the policy"
             )
         git = repositories.folders(self.top / ".git")
         venv = places.virtualenv(self.root, self.top)
@@ -99,31 +100,30 @@ class Borders:
                 layout.show(path)
         if logins:
             layout.swaps |= self.private.originals
-        approved = {real(self.root / name) for name in shown}
-        secrets = [path for kind, path in found if kind == "secret" and real(path) not in approved]
-        unreadable = [path for kind, path in found if kind == "unreadable"]
-        for path in sorted([*self._hidden, *secrets, *unreadable], key=lambda path: path.parts):
-            layout.hide(path)
-        for path in places.sockets([path for kind, path in found if kind == "socket"]):
-            if layout.access(path) != "hide" and os.path.exists(path) and path.is_socket():
-                layout.hide(path)
-        dot_gits = [path for kind, path in found if kind == "git"]
-        trusted = [folder for path in dot_gits for folder in repositories.folders(path)]
+        self._hide(layout, found, [real(self.root / name) for name in shown])
+        trusted = [folder for path in found["git"] for folder in repositories.folders(path)]
+        known = {path: _identity(path) for path in found["git"] if not _is_marker(path)}
         for path in self._reserved:
-            layout.protect(path, reserve=not os.access(path, os.F_OK) or path.is_dir())
-        kept = [path for kind, path in found if kind in ("git", "configuration")]
-        kept += [self.root / os.path.expanduser(name) / ".git" for name in self.sandbox.allow_write]
-        for path in [*self._protected, *trusted, *kept]:
-            if not (path.name == ".git" and _is_marker(path)):
-                layout.protect(path)
+            layout.protect(path, reserve=not os.path.isfile(path))
+        beside = [path / ".git" for path, access in layout.rules.items() if access == "write"]
+        for path in [*self._protected, *found["configuration"], *trusted, *known, *beside]:
+            layout.protect(path)
         if git:
-            self._swap_git_files(layout, git, secrets)
-        known = {path: _identity(path) for path in dot_gits if not _is_marker(path)}
+            self._swap_git_files(layout, git)
         return layout, lambda: self._disarm(known, trusted)
 
-    def _swap_git_files(self, layout: Layout, git: list[Path], secrets: list[Path]) -> None:
+    def _hide(self, layout: Layout, found: Found, approved: list[Path]) -> None:
+        secrets = [x for x in found["secret"] if not any(map(real(x).is_relative_to, approved))]
+        for path in sorted([*self._hidden, *secrets, *found["closed"]], key=str):
+            layout.hide(path)
+        for path in places.sockets(found["socket"]):
+            if layout.access(path) != "hide" and os.path.exists(path) and path.is_socket():
+                layout.hide(path)
+
+    def _swap_git_files(self, layout: Layout, git: list[Path]) -> None:
         index, config = git[0] / "index", git[-1] / "config"
-        names = [str(path.relative_to(self.top)) for path in secrets]
+        hidden = (path for path, access in layout.rules.items() if access == "hide")
+        names = [str(path.relative_to(self.top)) for path in hidden if self.top in path.parents]
         with suppress(OSError):
             if names and (patched := repositories.index_sparing(index, names)):
                 layout.swaps[index] = self.private.keep("index", patched)
@@ -133,8 +133,8 @@ class Borders:
 
     def _disarm(self, known: dict[Path, object], trusted: list[Path]) -> str:
         notes = ""
-        for kind, path in self._survey.take():
-            is_new = kind == "git" and known.get(path) != _identity(path)
+        for path in self._survey.take()["git"]:
+            is_new = known.get(path) != _identity(path)
             # A .git at the top can only be the user's, unless it was a link, which no mount guards.
             is_open = self.root in path.parents and (path.parent != self.root or path in known)
             if is_new and is_open and (renamed := repositories.disarm(path, trusted)):

@@ -41,13 +41,14 @@ def folders(dot_git: Path) -> list[Path]:
 
 
 def index_sparing(index: Path, hidden: Iterable[str]) -> bytes | None:
-    """The index with hidden files taken as unchanged, or `git diff` would fail on tracked ones."""
+    """The index with what is hidden taken as unchanged, or `git diff` would fail on it."""
     original = index.read_bytes()
     data = bytearray(original)
     for name in map(os.fsencode, hidden):
         # An entry ends with two bytes of flags, which hold the length of the name, and the name.
-        if (at := data.find(min(len(name), 0xFFF).to_bytes(2) + name + b"\0")) > 0:
-            data[at] |= _ASSUME_UNCHANGED
+        for match in re.finditer(re.escape(name) + rb"(/[^\0]*)?\0", original):
+            if original[(at := match.start() - 2) : at + 2] == (len(match[0]) - 1).to_bytes(2):
+                data[at] |= _ASSUME_UNCHANGED
     if data == original:
         return None
     for digest in hashlib.sha1, hashlib.sha256:

@@ -144,7 +144,11 @@ class Runner:
         if complaint:
             why = f"the sandbox does not start: {complaint}{bubblewrap.advice(complaint)}"
             return Isolation("none", why)
-        if os.geteuid() == 0 and (found := self._root.stat()).st_uid and not found.st_mode & S_IWOTH:
+        if (
+            os.geteuid() == 0
+            and (found := self._root.stat()).st_uid
+            and not found.st_mode & S_IWOTH
+        ):
             return Isolation("none", "in a sandbox, root cannot write to another user's folder")
         return Isolation("seatbelt" if sys.platform == "darwin" else "bubblewrap")
 

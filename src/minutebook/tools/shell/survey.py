@@ -2,19 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from minutebook.agent.tools import ToolError
+from minutebook.tools.policy import Judge
 from minutebook.tools.shell.places import CONFIGURATION
 
 MAX_FOLDERS = 500_000
 # Their keys and certificates are other people's samples, and their programs need them.
 _DEPENDENCIES = frozenset({"node_modules", "site-packages", "__pycache__"})
+_PUBLIC = ("/usr/", "/etc/ssl/certs/")  # whatever a link to them is called
 _SETTLED_NS = 2 * 10**9  # some file systems keep times no finer
 
-Kind = Literal["git", "configuration", "secret", "socket", "unreadable"]
+# A person may let a command read what is "secret", but never what is "closed".
+Kind = Literal["git", "configuration", "socket", "secret", "closed"]
+Found = dict[Kind, list[Path]]
 
 
 class _Listing(NamedTuple):
@@ -24,14 +27,14 @@ class _Listing(NamedTuple):
 
 
 class Survey:
-    def __init__(self, top: Path, root: Path, may_read: Callable[[str], bool]) -> None:
-        self._top, self._root, self._may_read = str(top), f"{root}/", may_read
+    def __init__(self, top: Path, root: Path, judge: Judge) -> None:
+        self._top, self._root, self._judge = str(top), f"{root}/", judge
         self._listings: dict[str, _Listing] = {}
 
-    def take(self) -> list[tuple[Kind, Path]]:
+    def take(self) -> Found:
         """Only folders whose entries have changed are listed again."""
         old, new, now = self._listings, {}, time.time_ns()
-        found: list[tuple[Kind, Path]] = []
+        found: Found = {kind: [] for kind in get_args(Kind)}
         folders = [self._top]
         for folder in folders:
             try:
@@ -39,14 +42,15 @@ class Survey:
                 stamp = (status.st_ino, status.st_ctime_ns)
                 if (listing := old.get(folder)) is None or listing.stamp != stamp:
                     listing = self._list(folder, stamp if stamp[1] < now - _SETTLED_NS else None)
-            except PermissionError:
-                found.append(("unreadable", Path(folder)))
+            except PermissionError:  # a command could open it again, with its secrets unguarded
+                found["closed"].append(Path(folder))
                 continue
             except OSError:
                 continue
             new[folder] = listing
             folders += listing.folders
-            found += listing.found
+            for kind, path in listing.found:
+                found[kind].append(path)
             if len(folders) > MAX_FOLDERS:
                 raise ToolError(f"{self._top} has over {MAX_FOLDERS:,} folders: too many to guard")
         self._listings = new
@@ -56,21 +60,27 @@ class Survey:
         listing = _Listing(stamp, [], [])
         with os.scandir(folder) as entries:
             for entry in entries:
-                kind: Kind | None = None
-                if entry.name == ".git":
-                    kind = "git"
-                elif entry.is_dir(follow_symlinks=False):
-                    if entry.name not in _DEPENDENCIES:
-                        listing.folders.append(entry.path)
-                elif entry.name == CONFIGURATION:
-                    kind = "configuration"
-                elif not (entry.is_file() or entry.is_symlink()):
-                    kind = "socket"
-                elif entry.is_file() and not self._may_read(self._name(entry.path)):
-                    kind = "secret"
-                if kind:
+                if kind := self._kind(entry):
                     listing.found.append((kind, Path(entry.path)))
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in _DEPENDENCIES:
+                    listing.folders.append(entry.path)
         return listing
+
+    def _kind(self, entry: os.DirEntry[str]) -> Kind | None:
+        if entry.name == ".git":
+            return "git"
+        is_file = entry.is_file(follow_symlinks=False)
+        if not (is_file or entry.is_dir(follow_symlinks=False)):
+            if not entry.is_symlink():
+                return "socket"
+            is_file = os.path.isfile(entry)
+            if not is_file or os.path.realpath(entry).startswith(_PUBLIC):
+                return None
+        if self._judge.may_read(name := self._name(entry.path)):
+            return "configuration" if is_file and entry.name == CONFIGURATION else None
+        if self._judge.paths([name], []).verdict == "forbid":
+            return "closed"
+        return "secret" if is_file else None
 
     def _name(self, path: str) -> str:
         """Above the workspace, paths are judged as the top of the repository sees them."""
