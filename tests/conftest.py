@@ -1,5 +1,6 @@
 """What every test gets: a home of its own, no provider's key, and real models on request."""
 
+import itertools
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import time
 from http.client import HTTPConnection
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from databases import Bouncer, Postgres
@@ -82,6 +84,16 @@ def pgbouncer(postgres):
     """PgBouncer in transaction mode, in front of the shared server."""
     with Bouncer(postgres) as bouncer:
         yield bouncer
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def stores(request, tmp_path):
+    """For simulations: `new()` is an empty store, and one case in `stride` is run on its kind."""
+    if request.param == "sqlite":
+        numbers = itertools.count()
+        return SimpleNamespace(new=lambda: tmp_path / f"{next(numbers)}.db", stride=1)
+    stride = int(os.environ.get("MINUTEBOOK_TEST_POSTGRES_STRIDE", "13"))
+    return SimpleNamespace(new=request.getfixturevalue("postgres").url, stride=stride)
 
 
 @pytest.fixture(scope="session")

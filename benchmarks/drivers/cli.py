@@ -41,7 +41,7 @@ async def outcome(runtime: Runtime, script: Script) -> str:
 async def timed(runtime: Runtime, script: Script, sessions: int, warm: bool) -> Result:
     if warm:
         await checked(runtime, "warm", Script(rounds=1))
-    names = [SESSION, *(f"extra{i}" for i in range(1, sessions))]
+    names = [f"extra{i}" if i else SESSION for i in range(sessions)]
     wall, cpu = time.perf_counter(), time.process_time()
     await asyncio.gather(*(checked(runtime, name, script) for name in names))
     return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}

@@ -1,4 +1,4 @@
-"""Minutebook with its default settings on SQLite."""
+"""Minutebook with its default settings, on SQLite or PostgreSQL."""
 
 from collections.abc import AsyncIterator
 
@@ -15,7 +15,7 @@ async def open_runtime(setup: Setup) -> AsyncIterator[Runtime]:
 
     model = Model(setup.model, base_url=setup.url, api_key=API_KEY)
     agent = Agent("bench", model=model, instructions=SYSTEM, tools=[work], max_rounds=MAX_ROUNDS)
-    async with minutebook.Runtime(setup.db) as runtime:
+    async with minutebook.Runtime(setup.postgres or setup.db) as runtime:
 
         async def send(session: str, text: str, on_text: OnText) -> None:
             async for event in runtime.session(agent, session).stream(text):

@@ -1,6 +1,6 @@
 """Seeded schedules of users, runtimes and crashes on a real store, checked against the promises.
 
-MINUTEBOOK_TEST_SIMULATIONS sets how many random schedules run.
+MINUTEBOOK_TEST_SIMULATIONS sets how many random schedules run. PostgreSQL gets a share of them.
 """
 
 import asyncio
@@ -280,9 +280,9 @@ async def planned(world, runtime):
 
 
 @pytest.mark.parametrize("lands", [False, True])
-async def test_a_crash_at_every_write(tmp_path, lands):
-    for life in itertools.count(1):
-        world = World(tmp_path / f"{life}.db", seed=life)
+async def test_a_crash_at_every_write(stores, lands):
+    for life in itertools.count(1 + lands * (stores.stride // 2), stores.stride):
+        world = World(stores.new(), seed=life)
         world.plan = PLAN
         store = MortalStore(world.path, life, lands)
         async with Runtime(world.path) as world.reader:
@@ -312,17 +312,17 @@ async def test_a_fork_at_every_entry_can_be_carried_on(tmp_path):
 
 
 @pytest.mark.parametrize("first", range(0, SCHEDULES, 25))
-async def test_random_schedules(tmp_path, first):
-    for seed in range(first, first + 25):
-        world = World(tmp_path / f"{seed}.db", seed)
+async def test_random_schedules(stores, first):
+    for seed in range(first, first + 25, stores.stride):
+        world = World(stores.new(), seed)
         rng = world.rng
         print("seed", seed)
         async with asyncio.timeout(60), Runtime(world.path) as world.reader:
             for _ in range(rng.randrange(1, 4)):
-                stores = [
+                mortal = [
                     MortalStore(world.path, rng.randrange(1, 60), rng.random() < 0.5) for _ in "12"
                 ]
                 await asyncio.gather(
-                    *(world.live(s, [world.user] * 2, rng.random() < 0.3) for s in stores)
+                    *(world.live(s, [world.user] * 2, rng.random() < 0.3) for s in mortal)
                 )
             await world.check()

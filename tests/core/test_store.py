@@ -1,4 +1,3 @@
-import asyncio
 import random
 import sqlite3
 import stat
@@ -6,21 +5,12 @@ import time
 from contextlib import closing
 
 import pytest
-from support import Latch, echo, entries
+from support import echo
 
 import minutebook as mb
 from minutebook import Agent, Runtime, StoreError
-from minutebook.journal.entry import FORMAT_VERSION, Row
-from minutebook.journal.sqlite import SqliteStore, schema
-from minutebook.journal.store import (
-    Claim,
-    ClaimLost,
-    Commit,
-    NewSession,
-    SessionInfo,
-    Stale,
-    Standing,
-)
+from minutebook.journal.entry import FORMAT_VERSION
+from minutebook.journal.sqlite import schema
 from minutebook.testing import ScriptedModel, ScriptedServer, call
 
 
@@ -147,17 +137,6 @@ async def test_each_message_is_stored_once(store):
         assert exported.count(f"{word}-marker") == 1
 
 
-async def test_listing_is_paged_and_scoped(runtime):
-    for n in range(7):
-        await runtime.session(chatty(), f"s{n}", owner=f"o{n % 2}").send("hi")
-    first = await runtime.sessions(limit=4)
-    await runtime.delete(first[-1].id)
-    second = await runtime.sessions(limit=4, cursor=first.cursor)
-    assert [info.id for info in first + second] == [f"s{n}" for n in range(6, -1, -1)]
-    assert second.cursor is None
-    assert [info.id for info in await runtime.sessions(owner="o1")] == ["s5", "s1"]
-
-
 async def test_deleting_leaves_no_byte(runtime, other, store):
     rng = random.Random(2)
     for _ in range(400):  # interleaved, so that pages split and rows move
@@ -174,18 +153,6 @@ async def test_deleting_leaves_no_byte(runtime, other, store):
         await runtime.delete()
 
 
-async def test_deleting_a_running_session_stops_it(runtime, other):
-    latch = Latch()
-    task = asyncio.create_task(
-        runtime.session(Agent("a", ScriptedModel(latch.turn)), "s").run("hi")
-    )
-    await latch.reached()
-    await other.delete("s")
-    with pytest.raises(mb.SessionNotFound):
-        await task
-    assert latch.cancelled and await runtime.sessions() == []
-
-
 async def test_prune_takes_only_old_finished_sessions(runtime, store):
     for id in "old", "new", "reopened":
         await runtime.session(chatty(), id).run("hi")
@@ -195,39 +162,7 @@ async def test_prune_takes_only_old_finished_sessions(runtime, store):
     assert await runtime.prune(3600) == ["old"]
 
 
-async def test_a_former_drivers_writes_are_refused(store):
-    first, second = SqliteStore(store), SqliteStore(store)
-    await first.open()
-    await second.open()
-    new = NewSession(SessionInfo(id="s", uid="u"), [Row(1, 0, b"{}")], {}, 0)
-    [info] = await first.create([new])
-
-    def commit(epoch, after):
-        return Commit(epoch, after, [Row(after + 1, 0, b"{}")], Standing("running", 0))
-
-    epoch = (await first.claim(info)).epoch
-    assert await second.claim(info) is None
-    await second.add(info, b"{}")
-    with pytest.raises(Stale):
-        await first.commit(info, commit(epoch, 1))
-    await first.abandon(info, epoch)
-    later = (await second.claim(info)).epoch
-    with pytest.raises(ClaimLost):
-        await first.commit(info, commit(epoch, 2))
-    await second.commit(info, commit(later, 2))
-    await second.close()
-    assert await first.claim(info) == Claim(later + 1, 3)
-    await first.close()
-
-
 @pytest.mark.parametrize("id", ["", " ", "a\nb", "a\0", "\ud800", "x" * 300, 7])
 async def test_a_bad_id_is_refused(runtime, id):
     with pytest.raises(mb.InvalidInput, match="session id"):
         runtime.session(chatty(), id)
-
-
-async def test_ids_are_only_text(runtime):
-    id = "'; DROP TABLE sessions; -- ../%"
-    await runtime.session(chatty(), id, owner=id).run("hi", id=id)
-    assert await entries(runtime.session(id=id), mb.RunEnded)
-    assert await runtime.delete(owner=id) == [id]

@@ -16,7 +16,7 @@ from minutebook import Agent, Bot, RoomConfig, RoomOptions, Runtime, rooms, tool
 from minutebook.testing import ScriptedModel, call
 from minutebook.testing.trials import MortalStore
 
-SCHEDULES = int(os.environ.get("MINUTEBOOK_SIMULATIONS", "150")) // 5
+SCHEDULES = int(os.environ.get("MINUTEBOOK_TEST_SIMULATIONS", "150")) // 5
 
 
 class World:
@@ -127,9 +127,9 @@ class World:
 
 
 @pytest.mark.parametrize("lands", [False, True])
-async def test_a_crash_at_every_write(tmp_path, lands):
-    for life in itertools.count(1):
-        world = World(tmp_path / f"{life}.db", life, wild=False)
+async def test_a_crash_at_every_write(stores, lands):
+    for life in itertools.count(1 + lands * (stores.stride // 2), stores.stride):
+        world = World(stores.new(), life, wild=False)
         await world.open()
         await world.live(store := MortalStore(world.path, life, lands))
         await world.check()
@@ -138,16 +138,16 @@ async def test_a_crash_at_every_write(tmp_path, lands):
     assert life > 20
 
 
-async def test_random_schedules(tmp_path):
-    for seed in range(SCHEDULES):
+async def test_random_schedules(stores):
+    for seed in range(0, SCHEDULES, stores.stride):
         print("seed", seed)
-        world = World(tmp_path / f"{seed}.db", seed, wild=True)
+        world = World(stores.new(), seed, wild=True)
         rng = world.rng
         await world.open()
         async with asyncio.timeout(30):
             for _ in range(rng.randrange(1, 4)):
-                stores = [
+                mortal = [
                     MortalStore(world.path, rng.randrange(1, 50), rng.random() < 0.5) for _ in "12"
                 ]
-                await asyncio.gather(*(world.live(s, rng.random() < 0.3) for s in stores))
+                await asyncio.gather(*(world.live(s, rng.random() < 0.3) for s in mortal))
             await world.check()

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from minutebook.agent import builtin, wording
@@ -16,6 +15,7 @@ from minutebook.agent.tools import Handoff
 from minutebook.errors import RunFailed, StoreError
 from minutebook.journal.entry import Entry
 from minutebook.journal.sqlite import SqliteStore
+from minutebook.journal.stores import Location, open_store
 from minutebook.models.chain import Answer, Chain
 from minutebook.models.protocol import Emit, Request
 from minutebook.tools import write_todos
@@ -24,20 +24,25 @@ RunTools = Literal["never", "once", "always"]
 STAND_IN = "Done."
 
 
-class MortalStore(SqliteStore):
+class MortalStore:
     """Dies at write number `life`, just before it or just after it, and writes nothing more."""
 
-    def __init__(self, path: Path, life: float = float("inf"), lands: bool = False) -> None:
-        super().__init__(path)
+    def __init__(self, where: Location, life: float = float("inf"), lands: bool = False) -> None:
+        self._store = open_store(where)
         self.died = asyncio.Event()
         self._life, self._lands, self._writes = life, lands, 0
         for name in "create", "add", "commit", "abandon", "remember":
-            setattr(self, name, self._mortal(getattr(self, name)))
+            setattr(self, name, self._mortal(getattr(self._store, name)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
     async def open(self) -> None:
-        await super().open()
+        await self._store.open()
         # The process only pretends to die, so nothing has to reach the disk.
-        await self._writer.submit(lambda db: db.execute("PRAGMA synchronous=OFF").close(), False)
+        if isinstance(self._store, SqliteStore):
+            pragma = "PRAGMA synchronous=OFF"
+            await self._store._writer.submit(lambda db: db.execute(pragma).close(), False)
 
     def _mortal(self, write: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         async def mortal(*args: Any, **options: Any) -> Any:

@@ -54,7 +54,8 @@ class Connection(asyncpg.Connection):
 class Database:
     """Every statement is a transaction of its own, so no lock waits on this process.
 
-    In a statement, `mb.` stands for the store's schema.
+    In a statement, `mb.` stands for the store's schema. Pass and fetch no arrays but text[] and
+    oid[]: asyncpg looks the others up, and to do so changes a setting that a pooler would pass on.
     """
 
     def __init__(self, address: Address) -> None:

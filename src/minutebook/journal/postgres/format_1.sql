@@ -145,10 +145,11 @@ BEGIN
 END $$;
 
 -- Makes any number of writes in one transaction, and gives their outcomes as JSON. Entry i belongs
--- to write number owners[i], as its entry number places[i]. points has each write's checkpoint.
+-- to write number owners[i], as its entry number places[i]. `bodies` has the entries end to end,
+-- and then the checkpoints. A point is a seq, a version, a checksum, and a start and size in those.
 CREATE FUNCTION mb.apply(
-    me bigint, back float8, lane bigint, number bigint, writes text, points bytea[],
-    owners int[], places int[], ats float8[], crcs oid[], bodies bytea[]
+    me bigint, back float8, lane bigint, number bigint, writes text,
+    owners oid[], places oid[], ats text[], crcs oid[], ends oid[], bodies bytea
 ) RETURNS text LANGUAGE plpgsql
 SET lock_timeout = '1s' SET enable_seqscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -192,8 +193,8 @@ BEGIN
                 refusal := CASE WHEN s.head < w.after THEN 'rewound'
                     WHEN s.epoch = w.epoch AND s.holder IS NOT NULL THEN 'stale' ELSE 'lost' END;
             ELSIF w.point IS NOT NULL THEN
-                INSERT INTO mb.checkpoints
-                VALUES (w.key, w.point[1], w.point[2], w.point[3], points[n])
+                INSERT INTO mb.checkpoints VALUES (w.key, w.point[1], w.point[2], w.point[3],
+                    substr(bodies, w.point[4]::int + 1, w.point[5]::int))
                 ON CONFLICT (key) DO UPDATE SET seq = excluded.seq, version = excluded.version,
                     crc = excluded.crc, body = excluded.body;
             END IF;
@@ -280,8 +281,11 @@ BEGIN
             THEN json_build_array(s.key, s.roll, s.head, s.holder, s.watchers, s.followers) END);
     END LOOP;
 
-    INSERT INTO mb.entries SELECT keys[owner], at, heads[owner] + place, crc, body
-    FROM unnest(owners, places, ats, crcs, bodies) given (owner, place, at, crc, body)
+    INSERT INTO mb.entries
+    SELECT keys[owner], at, heads[owner] + place, crc, substr(bodies, start + 1, stop - start)
+    FROM unnest(
+        owners::int[], places::int[], ats::float8[], crcs, 0 || ends::int[], ends::int[]
+    ) given (owner, place, at, crc, start, stop)
     WHERE keys[owner] IS NOT NULL;
     UPDATE mb.receipts SET outcomes = '[' || array_to_string(results, ',') || ']'
     WHERE writer = lane RETURNING * INTO receipt;

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from zlib import crc32
 
 import asyncpg
 from msgspec.structs import replace
@@ -126,15 +125,13 @@ class PostgresStore(Reader):
         return Claim(outcome.answer, outcome.session.head) if outcome.answer else None
 
     async def commit(self, session: SessionInfo, commit: Commit) -> None:
-        rows, point = commit.rows, commit.checkpoint
+        rows = commit.rows
         at = rows[-1].at if rows else None
         write = Write("commit", session.key, commit.epoch, commit.after, len(rows), at)
         if standing := commit.standing:
             write.status, write.wake_at = escaped(standing.status), standing.wake_at
             write.agent, write.release = _text(standing.agent), commit.release
-        if point:
-            write.point = (point.seq, point.version, crc32(point.body))
-        job = Job(write, session.id, rows, point.body if point else None)
+        job = Job(write, session.id, rows, commit.checkpoint)
         match (await self._writer.submit(job)).refusal:
             case "stale":
                 raise Stale

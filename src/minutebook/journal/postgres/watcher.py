@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
+import msgspec
+
 from minutebook.errors import StoreError
 from minutebook.journal.postgres.database import Database, escaped, unescaped
 from minutebook.journal.postgres.lifeline import Lifeline
@@ -22,10 +24,11 @@ _BRIEF_SECONDS = 0.25  # most watches have ended or won the claim by then, and c
 _MAIL_SECONDS = 0.1  # how long mail has to overtake a sweep, as it also has the live events
 _WATCHING, _FOLLOWING = 1, 2
 _POLL = """
-    SELECT id, key, roll, head, CASE WHEN mb.is_held(holder, claimed_at, $2) THEN holder END,
-        watchers, followers, followers IS DISTINCT FROM mb.living(followers)
+    SELECT id, followers IS DISTINCT FROM mb.living(followers), json_build_array(key, roll, head,
+        CASE WHEN mb.is_held(holder, claimed_at, $2) THEN holder END, watchers, followers)
     FROM mb.sessions WHERE id = ANY ($1)
 """
+_decode = msgspec.json.Decoder(Whereabouts).decode
 
 
 class Watch:
@@ -200,10 +203,10 @@ class Watcher:
                     self._learn(watch, None)
                     self._report(watch, None)  # it then looks for itself, and meets any error
                 continue
-            new = Whereabouts(*row[1:7])
+            new = _decode(row[2])
             if new != watch.known and watch.level == _FOLLOWING:
                 asyncio.get_running_loop().call_later(_MAIL_SECONDS, self._learn, watch, new)
             elif new != watch.known:
                 self._learn(watch, new)
-            if row[7] and watch.callbacks:  # a follower has died, and any such write strikes it off
+            if row[1] and watch.callbacks:  # a follower has died, and any such write strikes it off
                 self._attend(watch, watch.level)

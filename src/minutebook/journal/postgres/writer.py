@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Literal
 from zlib import crc32
 
@@ -17,6 +17,7 @@ from msgspec import Struct
 from minutebook.journal.entry import Row
 from minutebook.journal.postgres.database import FAILURES, RETRY_SECONDS, Database, is_outage
 from minutebook.journal.postgres.lifeline import Lifeline
+from minutebook.journal.store import Checkpoint
 
 _BATCH_WRITES = 500
 _BATCH_BYTES = 8 * 1024 * 1024
@@ -38,7 +39,7 @@ class Write(Struct, omit_defaults=True, gc=False):
     force: bool = False
     statuses: list[str] | None = None
     input_id: str | None = None
-    point: tuple[int, int, int] | None = None
+    point: tuple[int, int, int, int, int] | None = None
     level: int | None = None
     id: str | None = None
     uid: str | None = None
@@ -77,7 +78,7 @@ class Job(Struct, gc=False):
     write: Write
     id: str = ""  # of the session
     rows: Sequence[Row] = ()
-    checkpoint: bytes | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class _Lane(Struct):
@@ -125,8 +126,9 @@ class Writer:
         if self._free_lanes and not self._db.down_since:
             with suppress(*FAILURES):
                 await self._db.once(
-                    "DELETE FROM mb.receipts WHERE writer = ANY ($1) OR at < now() - interval '7d'",
-                    [lane.id for lane in self._free_lanes],
+                    "DELETE FROM mb.receipts"
+                    " WHERE writer::text = ANY ($1) OR at < now() - interval '7 days'",
+                    [str(lane.id) for lane in self._free_lanes],
                 )
 
     async def _serve(self) -> None:
@@ -174,6 +176,15 @@ class Writer:
         lane = self._free_lanes.pop() if self._free_lanes else _Lane(secrets.randbits(63))
         lane.calls += 1
         rows = [row for job in jobs for row in job.rows]
+        bodies = [row.body for row in rows]
+        ends = list(accumulate(map(len, bodies)))
+        start = ends[-1] if ends else 0
+        for job in jobs:
+            if job.checkpoint:
+                seq, version, body = job.checkpoint
+                job.write.point = (seq, version, crc32(body), start, len(body))
+                bodies.append(body)
+                start += len(body)
         [(answer,)] = await self._db.patiently(
             "SELECT mb.apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
             self._lifeline.token,
@@ -181,12 +192,12 @@ class Writer:
             lane.id,
             lane.calls,
             _encode([job.write for job in jobs]).decode(),
-            [job.checkpoint for job in jobs],
             [n for n, job in enumerate(jobs, 1) for _ in job.rows],
             [n for job in jobs for n in range(1, len(job.rows) + 1)],
-            [row.at for row in rows],
+            [str(row.at) for row in rows],
             [crc32(row.body) for row in rows],
-            [row.body for row in rows],
+            ends,
+            b"".join(bodies),
         )
         self._free_lanes.append(lane)  # but not one whose call may yet be under way
         outcomes = _decode(answer)
