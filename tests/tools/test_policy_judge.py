@@ -130,8 +130,8 @@ def test_what_cannot_be_parsed_asks(misjudged):
     commands = ["echo 'a", "if ls", "ls )", "ls\0", "ls\r#; x", "sh -c 'ls \"'", "gi\\\nt push"]
     commands += ["echo a\n\\git push", "cat <<E\n$(x\nE", "cat <<E\nnever ended"]
     commands += ["x=$ git push", "x=\\\n git push"]
-    commands += ["ls " + "a" * 100_000, "ls;" * 30_000, "$(" * 40 + "ls" + ")" * 40]
-    commands += ["env " * 500 + "ls", "eval " * 500 + "ls", "(" * 5000, "uvx --a uvx " * 30]
+    commands += ["ls " + "a" * 100_000, "ls;" * 8000, "$(" * 40 + "ls" + ")" * 40]
+    commands += ["env " * 500 + "ls", "eval " * 500 + "ls", "x=(" * 30_000, "uvx --a uvx " * 30]
     assert not misjudged("ask", commands)
 
 

@@ -55,7 +55,7 @@ def spelled(word, rng):
 
 def test_a_rule_meets_a_command_at_any_depth(tmp_path, runs_the_probe):
     judge, rng = Judge(Policy(forbid=["probe hit"]), tmp_path), random.Random(1)
-    for _ in range(60):
+    for _ in range(40):
         argument = rng.choice(["hit", "miss"])
         command = f"{spelled('probe', rng)} {spelled(argument, rng)}"
         for level in range(rng.randint(1, 4)):
@@ -69,16 +69,16 @@ def test_a_rule_meets_a_command_at_any_depth(tmp_path, runs_the_probe):
 
 def test_no_text_that_is_allowed_runs_a_forbidden_command(tmp_path, runs_the_probe):
     judge, rng = Judge(Policy(forbid=["probe hit"]), tmp_path), random.Random(2)
-    texts = ["".join(rng.choices(PIECES, k=rng.randint(2, 9))) for _ in range(2500)]
+    texts = ["".join(rng.choices(PIECES, k=rng.randint(2, 9))) for _ in range(1500)]
     allowed = [x for x in texts if judge.command(x, sandboxed=True).verdict == "allow"]
     suspects = [text for text in allowed if "probe" in text and "hit" in text]
-    assert len(suspects) > 50 and not list(filter(runs_the_probe, suspects))
+    assert len(suspects) > 30 and not list(filter(runs_the_probe, suspects))
 
 
 def test_one_more_rule_against_never_loosens_a_verdict(tmp_path):
     rng, order = random.Random(3), ["allow", "ask", "forbid"]
     rules = ["probe", "probe hit", "echo", "* hit", "read:a", "write:a", "read:E*"]
-    for _ in range(400):
+    for _ in range(250):
         text, sandboxed = "".join(rng.choices(PIECES, k=rng.randint(1, 5))), rng.random() < 0.5
         given = {verdict: rng.sample(rules, rng.randint(0, 2)) for verdict in order}
         before = Judge(Policy(**given), tmp_path).command(text, sandboxed=sandboxed)

@@ -7,7 +7,7 @@ tree is checked against the text, and substitutions are looked for again whereve
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from minutebook import extras
@@ -109,18 +109,15 @@ class _Reader:
         self.script = Script()
         self._parser = Parser(language)
         self._found: list[_Place] = []
-        self._parts = 0
+        self._parts = 0.0
 
     def read(self, text: str) -> None:
         self._add_script(text, 0)
-        left: list[_Place] = []
-        while left := self._with_found(left):
+        left: list[_Place] = []  # a stack, as a long list of commands is a deep tree
+        while self._found or left:
+            left += reversed(self._found)
+            self._found.clear()
             self._visit(left.pop())
-
-    def _with_found(self, left: list[_Place]) -> list[_Place]:
-        left += reversed(self._found)
-        self._found.clear()
-        return left
 
     def _spend(self, parts: int, depth: int = 0) -> None:
         self._parts += parts
@@ -136,11 +133,17 @@ class _Reader:
         while True:
             source, cut = heredocs.cut(text.encode(errors="replace"), false, self._spend)
             self._spend(1 + len(source) // 50, depth)
-            root = self._parser.parse(source).root_node
+            root = self._parser.parse(partial(self._feed, source)).root_node
+            self._spend(0)
             wrong = (each.number for start, each in cut.items() if not _redirects(root, start))
             if (number := next(wrong, None)) is None:
                 return _Place(root, source, cut, depth)
             false.add(number)
+
+    def _feed(self, source: bytes, start: int, point: object) -> bytes:
+        """The grammar rereads some broken text over and over, so reading has its price too."""
+        self._parts += 0.25
+        return source[start : start + 256] if self._parts <= MAX_PARTS else b""
 
     def _add_script(self, text: str, depth: int) -> None:
         if not words.is_literal(text):  # what is filled in may be a command of its own
@@ -167,9 +170,9 @@ class _Reader:
         elif kind == "test_command" and node.children[0].type == "[":  # to bash, a mere command
             self._doubt(at.more or any(node.start_byte < x < node.end_byte for x in at.heredocs))
             self._add_script(f"test{at.text(node)[1:]}", at.depth + 1)
-        elif kind == "comment":
+        elif kind == "comment":  # to bash, only at the start of a word
             before = at.source[max(0, node.start_byte - 200) : node.start_byte]
-            self._doubt(re.search(rb"(?:[^ \t\n;&|(]|\\[^\n])(?:\\\n)*\Z(?<![^\\]\n)", before))
+            self._doubt(re.search(rb"(?:[^ \t\n;&|(]|\\[^\n])(?:\\\n)*\Z", before))
         elif not node.child_count:
             self._scan(at.text(node), at.depth)
         else:
@@ -287,9 +290,8 @@ class _Reader:
         else:
             self._doubt(kind == "simple_expansion" and len(text.split()) > 1)
             self._doubt(kind != "command_substitution" and re.search(r"[<>]\(|\n", text))
-            self._scan(
-                text.lstrip(" \t").removeprefix("$" * kind.startswith("arith")), at.depth, is_quoted
-            )
+            inside = text.partition("$")[2] if kind == "arithmetic_expansion" else text
+            self._scan(inside, at.depth, is_quoted)
         is_one = kind == "process_substitution" or (is_quoted and "@" not in text)
         return ONE if is_one or (is_quoted and kind == "command_substitution") else MANY
 
