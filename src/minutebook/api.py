@@ -58,7 +58,7 @@ from minutebook.agent.events import (
 )
 from minutebook.agent.limits import Limits
 from minutebook.agent.memory import Memory
-from minutebook.agent.tools import OutcomeUnknown, Tool, ToolError, Toolset, tool
+from minutebook.agent.tools import OutcomeUnknown, Ruling, Tool, ToolError, Toolset, tool
 from minutebook.errors import (
     AlreadyAnswered,
     ConfigError,
@@ -157,6 +157,7 @@ __all__ = [
     "RoundEnded",
     "RoundStarted",
     "Ruled",
+    "Ruling",
     "RunEnded",
     "RunErrored",
     "RunFailed",

@@ -42,6 +42,7 @@ class Site:
 
     async def open(self, team: Team) -> t.Opened:
         """Raises `ConfigError` for all that can be known to be wrong before a model is called."""
+        self.workspace.judge("true")  # which needs the `code` extra
         isolation = await self.workspace.probe()
         if isolation.kind == "none" and not self.options.attended:
             raise ConfigError(
