@@ -472,3 +472,19 @@ async def test_mistakes_are_named(runtime, project, tmp_path):
         await runtime.task(Cast().team(tmp_path), "t").resume()
     with pytest.raises(ConfigError, match="needs its team"):
         await runtime.task(id="t").resume()
+
+
+async def test_a_rollback_without_its_snapshots_fails(
+    runtime, store, project, tmp_path, monkeypatch
+):
+    latch = Latch()
+    task = runtime.task(Cast(coder=[write("app.txt", "good"), latch.turn]).team(project, solo=True))
+    running = asyncio.create_task(task.run("Go"))
+    await latch.reached()
+    await interrupt(running)
+    monkeypatch.setenv("HOME", str(tmp_path / "another home"))
+
+    async with Runtime(store) as elsewhere:
+        await elsewhere.task(id=task.id).cancel()
+        assert (await task.report()).exit_code == 5
+        assert "snapshots are gone" in (await elsewhere.task(id=task.id).rollback()).error

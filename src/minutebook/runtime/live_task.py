@@ -131,7 +131,7 @@ class LiveTask(Attended):
         tester = Tester(site, self.driver.record, self._show)
         try:
             if action == "open":
-                opened = await site.open(team)
+                opened = await site.open(team, state)
                 self._opened_for = state.work.seq
                 return [opened]
             if action == "mark":
@@ -183,7 +183,7 @@ class LiveTask(Attended):
         except WorkspaceBusy:
             raise
         except (MinutebookError, OSError) as error:
-            failed = Rollback((), (), (), describe(error))
+            failed = Rollback(error=describe(error))
             return [
                 t.RolledBack(work.from_step, state.mark, failed),
                 t.Finished(work.seq, state.mark),

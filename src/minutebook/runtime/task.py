@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from minutebook.agent import entries as e
 from minutebook.engine.feed import Follower
 from minutebook.engine.view import View, pages
-from minutebook.errors import ConfigError, InvalidInput, RunFailed, SessionNotFound
+from minutebook.errors import ConfigError, InvalidInput, RunFailed, SessionNotFound, StoreError
 from minutebook.journal.entry import Entry, Row, stamped, to_body
 from minutebook.journal.store import NewSession, SessionInfo, Stale
 from minutebook.runtime import accounts, requests
@@ -236,9 +236,12 @@ class Task(requests.Answering):
             pass
         site = site_of(self._host, view)
         try:
-            if not (await self._view()).state.mark:
-                return Rollback((), (), (), None)
-            await site.lock()
+            if not (state := (await self._view()).state).has_snapshots:
+                return Rollback()
+            try:
+                await site.lock(state)
+            except StoreError as error:
+                return Rollback(error=str(error))
             view = await self._view()
             done = await site.roll_back(view.state, step_in(view.state))
             await self._host.add(view.session, done)

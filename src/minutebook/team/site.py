@@ -7,7 +7,7 @@ from typing import Any
 from minutebook import threads
 from minutebook.agent.agent import Agent
 from minutebook.agent.limits import Spend
-from minutebook.errors import ConfigError
+from minutebook.errors import ConfigError, StoreError
 from minutebook.journal.entry import Entry
 from minutebook.team import briefs, setting
 from minutebook.team import entries as t
@@ -15,6 +15,7 @@ from minutebook.team.kit import kit
 from minutebook.team.options import TeamOptions
 from minutebook.team.snapshots import Snapshots
 from minutebook.team.snapshots.changes import Diff
+from minutebook.team.snapshots.folders import task_folder
 from minutebook.team.state import Job, TaskState
 from minutebook.team.team import Team
 from minutebook.tools import Workspace
@@ -37,10 +38,11 @@ class Site:
             recorder=self.snapshots,
         )
         self._may_read = Judge(options.policy, self.root).may_read
+        self._folder = task_folder(uid)
         self._setting = ""
         self._is_locked = False
 
-    async def open(self, team: Team) -> t.Opened:
+    async def open(self, team: Team, state: TaskState) -> t.Opened:
         """Raises `ConfigError` for all that can be known to be wrong before a model is called."""
         self.workspace.judge("true")  # which needs the `code` extra
         isolation = await self.workspace.probe()
@@ -52,11 +54,15 @@ class Site:
         for role, chain in team.chains.items():
             await Agent(role, chain).check_budget(self.options.budget_usd is not None)
         self._setting = await threads.call(setting.describe, self.root, self._may_read)
-        await self.lock()
+        await self.lock(state)
         return t.Opened(isolation.kind, isolation.problem)
 
-    async def lock(self) -> None:
+    async def lock(self, state: TaskState) -> None:
         if not self._is_locked:
+            if state.has_snapshots and not self._folder.exists():
+                raise StoreError(
+                    f"the task's snapshots are gone, or on another host: {self._folder}"
+                )
             await self.snapshots.open()
             self._is_locked = True
 
@@ -82,7 +88,7 @@ class Site:
         return briefs.brief(state, job, diff, layout)
 
     async def mark(self, state: TaskState) -> t.Marked:
-        await self.lock()
+        await self.lock(state)
         await self.workspace.aclose()  # or a background command could change what is then judged
         mark = await self.snapshots.mark()
         changed = await self.diff(state.steps[-1].mark, mark)
@@ -92,7 +98,7 @@ class Site:
         """Keep the request's changes or undo them. All of it may be repeated after a crash."""
         work = state.work
         assert work and work.ending
-        await self.lock()
+        await self.lock(state)
         changed = await self.diff(0, state.mark)
         finished = t.Finished(work.seq, state.mark, _paths(changed), changed.uncovered)
         if (

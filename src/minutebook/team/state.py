@@ -88,6 +88,7 @@ class TaskState(Struct, omit_defaults=True):
     last: Work | None = None
     earlier: list[str] = []  # what the roles are told of past requests and rollbacks
     is_set_up: bool = False
+    has_snapshots: bool = False
 
     seats: dict[str, Seat] = {}
     jobs: dict[int, Job] = {}
@@ -182,7 +183,7 @@ class TaskState(Struct, omit_defaults=True):
     def _apply_to_work(self, work: Work, entry: Entry) -> None:
         match entry:
             case t.Opened():
-                work.opened = entry
+                work.opened, self.has_snapshots = entry, True
             case t.Marked():
                 if entry.files:
                     self.steps.append(Waypoint(entry.label, entry.mark, entry.files))
