@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from minutebook.team.snapshots.git import git
+from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.states import CACHE, GIT, parents
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".parcel-cache"}
@@ -29,6 +29,7 @@ class Coverage:
     ) -> None:
         self.root = root
         self.verdicts = verdicts
+        self.git = Git(root)
         self._store = store
         self._tracked: dict[str, set[str]] = {}
 
@@ -76,15 +77,14 @@ class Coverage:
         marker = BULK_IF_MARKED.get(name)
         if name in DEPENDENCIES or (marker and os.path.exists(f"{above[-1]}/{marker}")):
             return True
-        return (
-            name in BULK_IF_IGNORED
-            and not os.path.lexists(f"{self.root}/{path}/.git")
-            and git(repository, "check-ignore", "-q", "--no-index", f"./{inside}/").returncode == 0
-        )
+        if name not in BULK_IF_IGNORED or os.path.lexists(f"{self.root}/{path}/.git"):
+            return False
+        ignored = self.git.run(repository, "check-ignore", "-q", "--no-index", f"./{inside}/")
+        return ignored.returncode == 0
 
     def _tracked_folders(self, repository: str) -> set[str]:
         if repository not in self._tracked:
-            files = os.fsdecode(git(repository, "ls-files", "-z").stdout).split("\0")
+            files = os.fsdecode(self.git.run(repository, "ls-files", "-z").stdout).split("\0")
             folders = {file.rpartition("/")[0] for file in files}
             self._tracked[repository] = folders.union(*map(parents, folders))
         return self._tracked[repository]

@@ -4,13 +4,14 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from minutebook.errors import StoreError
 from minutebook.team.snapshots.changes import Diff, FileChange
-from minutebook.team.snapshots.git import git
+from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.ledger import Ledger
 from minutebook.team.snapshots.states import (
     LOST,
@@ -34,7 +35,9 @@ class Version(NamedTuple):
     content: bytes
 
 
-def make_diff(file: Path, since: int, until: int | None, readable: Callable[[str], bool]) -> Diff:
+def make_diff(
+    git: Git, file: Path, since: int, until: int | None, readable: Callable[[str], bool]
+) -> Diff:
     if not file.exists():
         return Diff()
     ledger = Ledger(file)
@@ -49,14 +52,15 @@ def make_diff(file: Path, since: int, until: int | None, readable: Callable[[str
         if not covered:
             return Diff(uncovered=tuple(uncovered))
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-            output = _Repository(Path(scratch), ledger).compare(covered)
+            output = _Repository(git, Path(scratch), ledger).compare(covered)
     finally:
         ledger.db.close()
     return _read(output, readable, tuple(uncovered))
 
 
 class _Repository:
-    def __init__(self, folder: Path, ledger: Ledger) -> None:
+    def __init__(self, git: Git, folder: Path, ledger: Ledger) -> None:
+        self._git = partial(git.run, folder, "--bare")
         self._folder, self._ledger = folder, ledger
         (folder / "objects").mkdir()
         (folder / "refs").mkdir()
@@ -71,10 +75,10 @@ class _Repository:
             for path, spans in changes.items():
                 _add(stream, path, self._outcome(spans))
             stream.seek(0)
-            done = git(self._folder, "--bare", "fast-import", "--quiet", "--depth=0", stdin=stream)
+            done = self._git("fast-import", "--quiet", "--depth=0", stdin=stream)
         if not done.returncode:
             options = ("-r", "-z", "--numstat", "--patch", "--binary", "--no-renames")
-            done = git(self._folder, "--bare", "diff-tree", *options, "old", "new", "--")
+            done = self._git("diff-tree", *options, "old", "new", "--")
         if done.returncode:
             raise StoreError(f"git could not make the diff: {done.stderr.decode(errors='replace')}")
         return done.stdout
@@ -102,7 +106,7 @@ class _Repository:
         names = ("result", "before", "after")
         for name, version in zip(names, (result, before, after), strict=True):
             (self._folder / name).write_bytes(version.content)
-        done = git(self._folder, "--bare", "merge-file", "-p", "--theirs", *names)
+        done = self._git("merge-file", "-p", "--theirs", *names)
         mode = result.mode if before.mode == after.mode else after.mode
         return Version(mode, after.content if done.returncode else done.stdout)  # binary, if so
 

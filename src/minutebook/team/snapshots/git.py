@@ -1,6 +1,7 @@
 """Running git so that it only reads, and runs nothing that a repository's settings name."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 from typing import IO
@@ -17,21 +18,37 @@ SETTINGS = (
     "core.protectNTFS=false",
     "core.quotePath=false",
     "fastimport.unpackLimit=0",
+    "safe.directory=*",
 )
+ENVIRONMENT = {
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
 
 
-def git(
-    folder: Path | str, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL
-) -> subprocess.CompletedProcess[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name[:4] != "GIT_"}
-    environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    environment |= {"GIT_ATTR_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "none"}
-    settings = [word for setting in SETTINGS for word in ("-c", setting)]
-    command = ["git", "-C", str(folder), *settings, *arguments]
-    try:
-        # In a session of its own, so that Ctrl-C does not cut a snapshot short.
+class Git:
+    def __init__(self, workspace: str) -> None:
+        # Never one from the workspace's virtualenv, where a sandboxed command could have put it.
+        folders = (Path(folder).resolve() for folder in os.get_exec_path())
+        trusted = [str(folder) for folder in folders if not folder.is_relative_to(workspace)]
+        self._program = shutil.which("git", path=os.pathsep.join(trusted))
+
+    def run(
+        self, folder: Path | str, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL
+    ) -> subprocess.CompletedProcess[bytes]:
+        settings = [word for setting in SETTINGS for word in ("-c", setting)]
+        inherited = {name: value for name, value in os.environ.items() if name[:4] != "GIT_"}
         return subprocess.run(
-            command, stdin=stdin, capture_output=True, env=environment, start_new_session=True
+            [self.program(), "-C", str(folder), *settings, *arguments],
+            stdin=stdin,
+            capture_output=True,
+            env=inherited | ENVIRONMENT,
+            start_new_session=True,  # so that Ctrl-C does not cut a snapshot short
         )
-    except FileNotFoundError:
-        raise ConfigError("the coding team needs git to show its changes: install it") from None
+
+    def program(self) -> str:
+        if not self._program:
+            raise ConfigError("the coding team needs git to show its changes: install it")
+        return self._program

@@ -114,9 +114,7 @@ class Restorer:
         expected = span.after if all(map(has_content, span)) else ABSENT
         if state == ABSENT or (expected != span.after and path not in self._changed):
             return False
-        if not (self._can_make(state) and self._tree.has_parents(path)):
-            return False
-        if not self._is(path, expected):
+        if not (self._can_make(state) and self._is(path, expected) and self._make_parents(path)):
             return False
         draft = os.path.join(os.path.dirname(path), f".minutebook-{secrets.token_hex(6)}")
         if kind_of(state) == BULK:
@@ -135,6 +133,16 @@ class Restorer:
                 return True
             finally:
                 _remove(self._tree.at(draft))
+
+    def _make_parents(self, path: str) -> bool:
+        """The user's file may have been in a folder that the task both made and removed."""
+        for parent in parents(path):
+            if self._tracker.ledger.latest(parent) == ABSENT and self._is(parent, ABSENT):
+                if not self._tree.has_parents(parent):
+                    return False
+                with self._unlocked(parent), self._tracker.holding(parent):
+                    os.mkdir(self._tree.at(parent))
+        return self._tree.has_parents(path)
 
     def _make(self, draft: str, state: str, replacing: str) -> None:
         kind = kind_of(state)

@@ -15,6 +15,7 @@ from minutebook.team.snapshots.changes import Diff, Rollback
 from minutebook.team.snapshots.command import Command
 from minutebook.team.snapshots.coverage import EXCLUDED
 from minutebook.team.snapshots.diffs import make_diff
+from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.ledger import Ledger
 from minutebook.team.snapshots.lock import WorkspaceLock
 from minutebook.team.snapshots.restore import Restorer
@@ -120,7 +121,7 @@ class Snapshots:
         def make() -> Diff:
             with self._explained():
                 may_read = readable or Judge(Policy(), self.root).may_read
-                return make_diff(self._folder / LEDGER, since, until, may_read)
+                return make_diff(Git(str(self.root)), self._folder / LEDGER, since, until, may_read)
 
         return await in_thread(make)
 
@@ -156,6 +157,7 @@ class Snapshots:
                     for suffix in STORE_SUFFIXES:
                         tracker.coverage.decide(f"{real.relative_to(self.root)}{suffix}", EXCLUDED)
             tracker.recover()
+            tracker.coverage.git.program()
             self.traced = self.traced and can_trace()
             if not tracker.mark():  # never refuse a task that has something to roll back
                 tracker.tree.check_size()

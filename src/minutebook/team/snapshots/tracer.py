@@ -26,6 +26,9 @@ from pathlib import Path
 
 from minutebook.team.snapshots.syscalls import MACHINES, written
 
+# Settled now: it runs outside the sandbox, and we may be installed where a command can write.
+SCRIPT = Path(__file__).with_name("launch.py").read_text("utf-8")
+LAUNCH = (os.path.realpath(sys.executable), "-ISBc", SCRIPT)
 RECEIVE, SEND, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 CONTINUE = SYNC_WAKE_UP = 1
@@ -46,8 +49,7 @@ class Tracer:
         blind: Callable[[], None],
     ) -> None:
         machine, address = MACHINES[os.uname().machine], f"minutebook-{secrets.token_hex(16)}"
-        script = [sys.executable, "-ISB", str(Path(__file__).with_name("launch.py"))]
-        self.prefix = (*script, address, str(machine.seccomp), machine.filter().hex())
+        self.prefix = (*LAUNCH, address, str(machine.seccomp), machine.filter().hex())
         self._root, self._hold, self._release, self._blind = root, hold, release, blind
         self._calls = machine.calls()
         self._touched: dict[str, float] = {}

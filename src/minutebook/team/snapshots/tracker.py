@@ -5,6 +5,7 @@ the task's. An effect that cannot name its paths opens a *window*, in which ever
 """
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from minutebook.team.snapshots.states import ABSENT, CACHE, LOST, Seen, kind_of,
 from minutebook.team.snapshots.tree import MAX_FILE_BYTES, Tree, listing
 
 LEDGER = "ledger.db"
+DRAFT = re.compile(r"\.minutebook-[0-9a-f]{16}\.tmp")
+"""What a file tool writes, and then renames."""
 PULSE_SECONDS = 0.05
 LAST_GASP_NS = 250_000_000
 """How long after our last pulse a write still counts as the task's."""
@@ -188,11 +191,18 @@ class Tracker:
         """Settle what a crash left open. What has changed since the crash is the user's."""
         pulse = self.folder / "pulse"
         died = (pulse.stat().st_mtime_ns if pulse.exists() else 0) + LAST_GASP_NS
+        folders = set()
         with self.ledger.db:
             for path, before in self.ledger.held().items():
+                if self.tree.has_parents(path):
+                    folders.add(os.path.dirname(self.tree.at(path)))
                 seen = self.tree.look(path)
                 ours = seen.state in (before, ABSENT, CACHE) or self.tree.changed_at(path) <= died
                 self.ledger.settle(path, seen if ours else Seen(LOST))
+        for folder in folders:
+            for name in filter(DRAFT.fullmatch, listing(folder)):
+                with suppress(OSError):
+                    os.unlink(f"{folder}/{name}")
         window = self._mirror_file.exists() and self.mirror.window()
         if window and window[0] == self.folder.name:
             self._window_opened = window[1]
