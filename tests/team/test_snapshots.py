@@ -11,7 +11,6 @@ import stat
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import pytest
 
 from minutebook.errors import ConfigError
 from minutebook.team.snapshots import Diff, Rollback, Snapshots, WorkspaceBusy, erase, tree
+from minutebook.tools import Workspace
 
 both_ways = pytest.mark.parametrize("trace", [True, False], ids=["traced", "watched"])
 traced_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can trace commands")
@@ -252,14 +252,12 @@ mapped[:1] = b"!"
     async with task(root) as snapshots:
         await command(snapshots, shlex.join([sys.executable, "-ISc", program]))
         result = await snapshots.rollback(0)
-    assert len(result.restored) == 18 and result == Rollback(result.restored)
+    assert len(result.restored) == 17 and result == Rollback(result.restored)
     assert picture(root) == before
 
 
 @traced_only
 async def test_writes_are_traced_through_the_sandbox(root):
-    from minutebook.tools import Workspace
-
     user(root, "echo old > a")
     before = picture(root)
     async with task(root) as snapshots:
@@ -524,12 +522,12 @@ NAMES = ["a", "b", "c d", '-"\\\n', "é", "build"] + (["\udcff"] if sys.platform
 CONTENTS = ["", r"one\ntwo\n", r"a\r\nb", r"\000\377", r"caf\351\n"]
 
 
-def random_script(chance, steps):
+def random_script(chance, steps, signature=""):
     def path():
         return shlex.quote("./" + "/".join(chance.choices(NAMES, k=chance.choice([1, 1, 2, 3]))))
 
     def step():
-        content, mode = chance.choice(CONTENTS), chance.choice(["700", "755", "750"])
+        content, mode = chance.choice(CONTENTS) + signature, chance.choice(["700", "755", "750"])
         one, two = path(), path()
         return chance.choice(
             [
@@ -568,7 +566,9 @@ async def test_random_trees_are_restored_exactly(root, trace, seed):
         diff = await snapshots.diff()
         msgspec.json.encode(diff)
         (root.parent / "patch").write_bytes(diff.patch)
-        user(root.parent / "copy", "git apply --allow-empty ../patch")
+        # Git knows no empty folders, and will not put a file in the place of one.
+        script = "find . -mindepth 1 -type d -empty -delete; git apply --allow-empty ../patch"
+        user(root.parent / "copy", script)
         assert as_git_sees(picture(root.parent / "copy")) == as_git_sees(steps[-1][1])
         for mark, expected in [steps[0], steps[-1], *chance.sample(steps, 2)]:
             result = await snapshots.rollback(mark)
@@ -582,7 +582,7 @@ async def test_random_edits_by_the_user_outlive_a_rollback(root, trace, seed):
 
     def user_edits():
         before = picture(root)
-        user(root, random_script(chance, 2), check=False)
+        user(root, random_script(chance, 2, "user"), check=False)
         after = picture(root)
         users.update({p: after.get(p) for p in before | after if before.get(p) != after.get(p)})
 

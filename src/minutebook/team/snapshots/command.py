@@ -36,7 +36,6 @@ class Command:
     def _release(self, paths: list[str]) -> None:
         with self._tracker.lock:
             self._tracker.release(self, paths)
-        self._tracker.ledger.sync()
 
     def _blind(self) -> None:
         with self._tracker.lock:

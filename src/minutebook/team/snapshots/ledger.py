@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from minutebook.errors import StoreError
-from minutebook.team.snapshots.states import Seen, Span
+from minutebook.team.snapshots.states import Seen, Span, kind_of
 
 VERSION = 1
 SCHEMA = f"""
@@ -51,7 +51,6 @@ class Ledger:
     def __init__(self, file: Path) -> None:
         self.file = file
         self.db = connect(file, SCHEMA, VERSION)
-        self._synced = -1
 
     @classmethod
     def create(cls, file: Path) -> None:
@@ -63,10 +62,8 @@ class Ledger:
         draft.rename(file)
 
     def sync(self) -> None:
-        if (written := self.db.total_changes) != self._synced:
-            with open(f"{self.file}-wal", "rb") as log:
-                os.fsync(log.fileno())
-            self._synced = written
+        with open(f"{self.file}-wal", "rb") as log:
+            os.fsync(log.fileno())
 
     def verdicts(self) -> dict[str, str]:
         return {os.fsdecode(path): said for path, said in self.db.execute("SELECT * FROM verdicts")}
@@ -97,7 +94,8 @@ class Ledger:
     def _append(self, key: bytes, before: str, after: Seen) -> None:
         # Between two marks only the outcome matters, however often a command rewrites a file.
         last = self.db.execute(LAST_CHANGE, (key, self.last_mark())).fetchone()
-        if last and last[2] == before:
+        # That the task removed a folder is worth knowing, even if it also made it.
+        if last and last[2] == before and kind_of(before) != "folder":
             self.db.execute("DELETE FROM changes WHERE id=?", last[:1])
             before = last[1]
         if before != after.state:

@@ -186,7 +186,7 @@ class Restorer:
                 now = last.before  # it has a new inode, if it came from another file system
             if now == last.before and path in self._changed:
                 restored.append(shown(path))
-            if now != first.before:
+            if not now == first.before == last.before:
                 lost = GIT in last or is_uncovered(first.before)
                 (uncovered if lost else spared).append(shown(path))
         problems = [f"{shown(path)}: {problem}" for path, problem in sorted(self._errors.items())]

@@ -172,7 +172,7 @@ class Snapshots:
 
     def _close(self) -> None:
         if tracker := self._tracker:
-            with tracker.lock, self._resources:
+            with self._resources, tracker.lock:
                 self._tracker = None
                 tracker.catch_up()
 

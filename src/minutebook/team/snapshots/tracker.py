@@ -122,9 +122,10 @@ class Tracker:
 
     def note_blind_spot(self) -> None:
         """A process would not let us see what it wrote, so the whole workspace is in doubt."""
-        with self.ledger.db:
-            self.ledger.hold(".", Seen(state_of("unkept", 0)))
-            self.ledger.settle(".", Seen(LOST))
+        if not self.ledger.latest(".", self.ledger.last_mark()):
+            with self.ledger.db:
+                self.ledger.hold(".", Seen(state_of("unkept", 0)))
+                self.ledger.settle(".", Seen(LOST))
 
     def open_window(self, watcher: object) -> None:
         if self._window_opened is None:
@@ -181,11 +182,14 @@ class Tracker:
         (self.folder / "pulse").touch()
 
     def beat(self, stop: threading.Event) -> None:
-        """Leave the time of our death behind."""
+        """Leave the time of our death behind, and sync without holding a command up."""
+        synced = 0
         while not stop.wait(PULSE_SECONDS):
-            if self._holders or self._watchers:
+            if self._holders or self._watchers or synced != self.ledger.db.total_changes:
                 with suppress(OSError):
                     self._pulse()
+                    if synced != (synced := self.ledger.db.total_changes):
+                        self.ledger.sync()
 
     def recover(self) -> None:
         """Settle what a crash left open. What has changed since the crash is the user's."""

@@ -130,11 +130,17 @@ class Tree:
             yield prefix, entries, bulk
 
     def check_size(self) -> None:
-        count = 0
-        for _, entries, _ in self.walk():
-            count += len(entries)
-            if count > MAX_FILES:
-                raise ConfigError(
-                    f"{self.root} has over {MAX_FILES:,} files, too many for a workspace: "
-                    "choose the folder of one project"
-                )
+        count, waiting = 0, [""]
+        while waiting and count <= MAX_FILES:
+            prefix = waiting.pop()
+            with suppress(OSError), os.scandir(self.at(prefix)) as entries:
+                for entry in entries:
+                    count += 1
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    if is_folder and not self.coverage.closed(prefix + entry.name):
+                        waiting.append(f"{prefix}{entry.name}/")
+        if count > MAX_FILES:
+            raise ConfigError(
+                f"{self.root} has over {MAX_FILES:,} files, too many for a workspace: "
+                "choose the folder of one project"
+            )
