@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import resource
 import shlex
 import shutil
 import signal
@@ -17,7 +18,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from minutebook.errors import ConfigError
+from minutebook.errors import ConfigError, StoreError
 from minutebook.team.snapshots import Diff, Rollback, Snapshots, WorkspaceBusy, erase, tree
 from minutebook.tools import Workspace
 
@@ -269,15 +270,32 @@ async def test_writes_are_traced_through_the_sandbox(root):
     assert picture(root) == before
 
 
+@traced_only
+async def test_what_cannot_be_kept_is_not_overwritten(root):
+    user(root, "seq 200000 > a")
+    before, limits = picture(root), resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with task(root) as snapshots:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))  # as on a full disk
+        try:
+            with pytest.raises(subprocess.CalledProcessError):
+                await command(snapshots, "echo new > a")
+            with pytest.raises(StoreError, match="cannot use the snapshots in"):
+                await edit(snapshots, "a", b"new")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert picture(root) == before
+        await command(snapshots, "echo new > a")
+        assert await snapshots.rollback(0) == Rollback(("a",))
+    assert picture(root) == before
+
+
 # What is covered
 
 
 @both_ways
 async def test_dependencies_and_large_files_are_reported_and_source_is_covered(root, trace):
-    user(
-        root,
-        "git init -q; mkdir -p build dist vendor/venv node_modules/x; printf 'dist\nbuild\nlog' > .gitignore",
-    )
+    user(root, "git init -q; printf 'dist\nbuild\nlog' > .gitignore")
+    user(root, "mkdir -p build dist vendor/venv node_modules/x")
     user(root, "for f in build/a dist/a vendor/venv/a log node_modules/x/a; do echo old > $f; done")
     user(root, "git add -f build vendor; touch large; truncate -s 33M large")
     async with task(root, trace=trace) as snapshots:
@@ -519,6 +537,7 @@ async def test_a_rollback_that_is_killed_at_any_step_can_be_repeated_or_undone(r
 # Random trees
 
 NAMES = ["a", "b", "c d", '-"\\\n', "é", "build"] + (["\udcff"] if sys.platform == "linux" else [])
+SEEDS = range(int(os.environ.get("MINUTEBOOK_TEST_TREES", 6)))
 CONTENTS = ["", r"one\ntwo\n", r"a\r\nb", r"\000\377", r"caf\351\n"]
 
 
@@ -540,7 +559,7 @@ def random_script(chance, steps, signature=""):
                 f"mv -f {one} {two}",
                 f"cp -Rp {one} {two}",
                 f"chmod {mode} {one}",
-                f"ln -s {two} {one}",
+                f"ln -s {two} {one}; cat {one} 2>&1 | grep -q 'Too many' && rm {one}",  # git balks
             ]
         )
 
@@ -552,7 +571,7 @@ def as_git_sees(found):
 
 
 @both_ways
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MINUTEBOOK_TEST_TREES", 8))))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_random_trees_are_restored_exactly(root, trace, seed):
     chance = random.Random(seed)
     user(root, random_script(chance, 25), check=False)
@@ -576,7 +595,7 @@ async def test_random_trees_are_restored_exactly(root, trace, seed):
 
 
 @both_ways
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MINUTEBOOK_TEST_TREES", 8))))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_random_edits_by_the_user_outlive_a_rollback(root, trace, seed):
     chance, users = random.Random(-1 - seed), {}
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.states import CACHE, GIT, parents
 
-CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".parcel-cache"}
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 CACHES_IN_BULK = CACHES | {".cache", ".vite", ".vite-temp"}
 DEPENDENCIES = {"node_modules", "bower_components", ".venv", "venv", ".tox", ".nox", ".gradle"}
-DEPENDENCIES |= {".next", ".nuxt", ".svelte-kit", ".turbo", ".pnpm-store", "__pypackages__"}
-BULK_IF_IGNORED = {"build", "_build", ".build", "dist", "target", "vendor", "Pods", "htmlcov"}
+DEPENDENCIES |= {".next", ".nuxt", ".svelte-kit", ".turbo", ".pnpm-store", ".parcel-cache"}
+BULK_IF_IGNORED = {"build", "_build", ".build", "dist", "target", "vendor", "Pods"}
+BULK_IF_IGNORED |= {"coverage", "htmlcov", ".nyc_output"}
 BULK_IF_MARKED = {"target": "Cargo.toml", "env": "env/pyvenv.cfg", ".env": ".env/pyvenv.cfg"}
 CANDIDATES = DEPENDENCIES | BULK_IF_IGNORED | BULK_IF_MARKED.keys()
 
@@ -46,7 +47,7 @@ class Coverage:
         name = path.rpartition("/")[2]
         if name.lower() == ".git":
             return GIT
-        if path not in self.verdicts and name in CANDIDATES:
+        if path not in self.verdicts and (name in CANDIDATES or name.endswith(".egg-info")):
             self.decide(path, BULK if self._is_bulk(path, name) else SOURCE)
         if verdict := self.verdicts.get(path):
             return verdict if verdict in (BULK, EXCLUDED) else None
@@ -75,7 +76,8 @@ class Coverage:
         if inside in self._tracked_folders(repository):
             return False
         marker = BULK_IF_MARKED.get(name)
-        if name in DEPENDENCIES or (marker and os.path.exists(f"{above[-1]}/{marker}")):
+        is_marked = marker and os.path.exists(f"{above[-1]}/{marker}")
+        if is_marked or name in DEPENDENCIES or name.endswith(".egg-info"):
             return True
         if name not in BULK_IF_IGNORED or os.path.lexists(f"{self.root}/{path}/.git"):
             return False

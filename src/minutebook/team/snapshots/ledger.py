@@ -83,13 +83,15 @@ class Ledger:
     def settle(self, path: str, after: Seen, *, hold_on: bool = False) -> None:
         """Record what became of a held path."""
         key = os.fsencode(path)
-        rows = self.db.execute("DELETE FROM held WHERE path=? RETURNING before", (key,)).fetchall()
-        for (before,) in rows:
-            if before != after.state:
-                self._append(key, before, after)
-            if hold_on:
-                self.hold(path, after)
-            self.db.execute(DROP_IF_UNUSED, {"state": before})
+        (before,) = self.db.execute("SELECT before FROM held WHERE path=?", (key,)).fetchone()
+        if hold_on and before == after.state:
+            return
+        self.db.execute("DELETE FROM held WHERE path=?", (key,))
+        if before != after.state:
+            self._append(key, before, after)
+        if hold_on:
+            self.hold(path, after)
+        self.db.execute(DROP_IF_UNUSED, {"state": before})
 
     def _append(self, key: bytes, before: str, after: Seen) -> None:
         # Between two marks only the outcome matters, however often a command rewrites a file.

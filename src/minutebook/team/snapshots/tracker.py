@@ -66,14 +66,15 @@ class Tracker:
         return Seen(latest) if latest else self.mirror.recall(path)
 
     def release(self, holder: object, paths: Iterable[str] | None = None) -> None:
+        asked = self._holders if paths is None else paths
+        mine = {path for path in asked if holder in self._holders.get(path, ())}
         with self.ledger.db:
-            for path in list(self._holders if paths is None else paths):
-                holders = self._holders.get(path, set())
-                if holder in holders:
-                    self.ledger.settle(path, self.tree.look(path), hold_on=len(holders) > 1)
-                    holders.remove(holder)
-                    if not holders:
-                        del self._holders[path]
+            for path in mine:
+                self.ledger.settle(path, self.tree.look(path), hold_on=len(self._holders[path]) > 1)
+        for path in mine:  # only now, so that after a failure they are still held
+            self._holders[path].remove(holder)
+            if not self._holders[path]:
+                del self._holders[path]
 
     @contextmanager
     def holding(self, path: str) -> Iterator[None]:
@@ -140,10 +141,12 @@ class Tracker:
     def close_window(self, watcher: object) -> None:
         self.release(watcher)
         if watcher in self._watchers:
-            self._sweep()
-            self._watchers.remove(watcher)
-            if not self._watchers:
-                self._end_window()
+            try:
+                self._sweep()
+            finally:  # or the window would take in all that the user does from now on
+                self._watchers.remove(watcher)
+                if not self._watchers:
+                    self._end_window()
 
     def _end_window(self) -> None:
         self.ledger.sync()

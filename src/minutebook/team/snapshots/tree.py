@@ -1,5 +1,6 @@
 """Reading a workspace as it is now. No link is ever followed."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -76,10 +77,12 @@ class Tree:
     def look(self, path: str) -> Seen:
         try:
             return self._read(path) if self.has_parents(path) else Seen(ABSENT)
-        except (FileNotFoundError, NotADirectoryError):
-            return Seen(ABSENT)
         except PermissionError:
             return Seen(LOST)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                return Seen(ABSENT)
+            raise
 
     def _read(self, path: str) -> Seen:
         place = self.at(path)
