@@ -8,6 +8,7 @@ which can name programs to run.
 import asyncio
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -61,7 +62,9 @@ class Git:
             finally:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):
-                        process.kill()
+                        os.kill(
+                            process.pid, signal.SIGKILL
+                        )  # `kill()` may reap it, unknown to asyncio
                 await process.communicate()
 
     async def output(self, folder: Path, *arguments: str) -> str:
@@ -70,14 +73,15 @@ class Git:
 
 
 @contextmanager
-def opened(workspace: Path) -> Iterator[Git]:
-    top = next((f for f in (workspace, *workspace.parents) if (f / ".git").exists()), workspace)
+def opened(workspace: Path, folder: Path) -> Iterator[Git]:
+    top = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), workspace)
     with tempfile.TemporaryDirectory(prefix="minutebook-search-") as own:
         for name in "objects", "refs", "info":
             Path(own, name).mkdir()
         Path(own, "HEAD").write_text("ref: refs/heads/main\n")
         Path(own, "info/attributes").write_text(_ATTRIBUTES)
-        Path(own, "info/exclude").symlink_to(top / ".git/info/exclude")
+        if os.path.realpath(exclude := top / ".git/info/exclude") == str(exclude):
+            Path(own, "info/exclude").symlink_to(exclude)
         yield Git(workspace, own, top)
 
 

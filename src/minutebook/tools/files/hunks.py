@@ -8,6 +8,8 @@ from minutebook.tools.files.closest import MAX_LISTED, closest, listed, occurren
 from minutebook.tools.files.patch import Hunk
 from minutebook.tools.files.text import Document, lines_of
 
+_Place = tuple[tuple[int, int], int, Hunk]  # the lines that it covers, and its number
+
 
 def apply(document: Document, hunks: list[Hunk], path: str) -> bytes:
     raw = document.raw
@@ -15,7 +17,7 @@ def apply(document: Document, hunks: list[Hunk], path: str) -> bytes:
     if not final_newline:
         raw += "\r\n" if raw.endswith("\r") else document.ending
     lines, pieces, done = lines_of(raw), [], 0
-    for start, number, hunk in sorted(_places(document, hunks, path)):
+    for (start, _), number, hunk in sorted(_places(document, hunks, path)):
         if start < done:
             raise ToolError(f"hunk {number} of {path} overlaps another. Join the two into one.")
         pieces += lines[done:start]
@@ -53,7 +55,7 @@ class _Lines:
         return [self._rows[at] for at in islice(found, MAX_LISTED + 1)]
 
 
-def _places(document: Document, hunks: list[Hunk], path: str) -> Iterator[tuple[int, int, Hunk]]:
+def _places(document: Document, hunks: list[Hunk], path: str) -> Iterator[_Place]:
     lines = [line.removesuffix("\n") for line in lines_of(document.text)]
     exact, trimmed = _Lines(lines), _Lines([line.rstrip() for line in lines])
     cursor = drift = 0
@@ -69,7 +71,7 @@ def _places(document: Document, hunks: list[Hunk], path: str) -> Iterator[tuple[
             loose = [line.rstrip() for line in old]
             guesses = [] if stated is None else [stated + drift * (not hunk.at_end), stated]
             rows = [row for row in guesses if row >= 0 and lines[row : row + len(old)] == old][:1]
-            for begin in (after,) if hunk.anchors else (after, 0):
+            for begin in max(after, cursor), after if hunk.anchors else 0:
                 rows = rows or exact.find(old, begin) or trimmed.find(loose, begin)
             if not rows or (hunk.final_newline is not None and rows[0] != stated):
                 where = f" after line {after + 1}" if hunk.anchors else " at its end" * hunk.at_end
@@ -84,7 +86,7 @@ def _places(document: Document, hunks: list[Hunk], path: str) -> Iterator[tuple[
                 )
             start = rows[0]
         cursor, drift = start + len(old), 0 if hunk.start is None else start - hunk.start
-        yield start, number, hunk
+        yield (start, cursor), number, hunk
 
 
 def _anchored(document: Document, lines: list[str], hunk: Hunk, cursor: int, name: str) -> int:
@@ -98,8 +100,4 @@ def _anchored(document: Document, lines: list[str], hunk: Hunk, cursor: int, nam
             why = closest(document.text, [anchor])
             raise ToolError(f"the line after the @@ of {name} is not in the file. {why}")
         row = found
-    return cursor if row < cursor and hunk.side("-") and _follows(lines, hunk, cursor) else row
-
-
-def _follows(lines: list[str], hunk: Hunk, cursor: int) -> bool:
-    return "\n".join(["", *hunk.side("-"), ""]) in "\n".join(["", *lines[cursor:], ""])
+    return row

@@ -13,7 +13,8 @@ MAX_FILES = 500
 _SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:(.*)")
 _RANGE = re.compile(r"@@ -(\d{1,9})(?:,(\d+))? \+\d+(?:,\d+)? @@")
 _HEADERS = re.compile(r"--- (.+)\n\+\+\+ (.+)\n@@")
-_NOISE = re.compile(r"\s*$|```|index |diff |(dis)?similarity |old mode |Only in |Index: |====")
+_NOISE = re.compile(r"$|index \w+\.\.|diff -|(dis)?similarity index |old mode \d|Only in .+: ")
+_SIGN_OFF = re.compile(r"\n(-- \n\d\S*|```)\s*\Z")  # of `git format-patch`, or of Markdown
 _EXAMPLE = "*** Begin Patch\n*** Update File: app.py\n@@\n context\n-old\n+new\n*** End Patch"
 
 
@@ -40,7 +41,7 @@ def parse(patch: str) -> list[FilePatch]:
     patch = given(patch).removeprefix("\ufeff")
     if patch.count("\r\n") == patch.count("\n"):  # else a \r is part of a file
         patch = patch.replace("\r\n", "\n")
-    lines = re.sub(r"\n-- \n\d\S*\s*\Z", "", patch).split("\n")  # how `git format-patch` signs
+    lines = _SIGN_OFF.sub("", patch).split("\n")
     files = (_sections if any(map(_SECTION.match, lines)) else _diffs)(lines)
     if not files:
         raise ToolError(f"the patch names no file. Give a unified diff, or this form:\n{_EXAMPLE}")
@@ -68,8 +69,11 @@ def _sections(lines: list[str]) -> list[FilePatch]:
         elif line.rstrip() == "*** End Patch":
             file, is_open = None, False
         elif file is None:
-            if line.startswith(("@@", "+", "-")):
-                raise _unexpected(number, line, "*** Update File: PATH before it")
+            if re.match(r"@@|[-+]|\s*\*\*\* (?!Begin Patch)", line):
+                expected = (
+                    "to follow *** Add File: PATH, *** Update File: PATH or *** Delete File: PATH"
+                )
+                raise _unexpected(number, line, expected)
         elif line.startswith("*** Move to:") and file.action == "update":
             file.move_to = line.removeprefix("*** Move to:").strip()
         elif line.rstrip() == "*** End of File" and file.hunks:
@@ -108,7 +112,7 @@ def _diffs(lines: list[str]) -> list[FilePatch]:
         elif not files:
             if line.startswith("@@"):
                 raise _unexpected(number, line, "the lines --- a/PATH and +++ b/PATH before it")
-        elif line.startswith(" ") or not line or not _NOISE.match(line):
+        elif not line or not _NOISE.match(line):
             _take(files[-1], number, line, anchored=False)
     return files
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from itertools import islice
+from pathlib import PurePath
 
 from minutebook.agent.tools import ToolError
 from minutebook.tools.files import hunks
@@ -21,6 +22,9 @@ class Plan:
         self._real = {path: tree.resolve(path, writing=True) for path in paths}
         self.paths = sorted(set(self._real.values()))
         self._files: dict[str, Change] = {}
+        folders = {str(folder) for path in self.paths for folder in PurePath(path).parents}
+        if both := folders.intersection(self.paths) - {"."}:
+            raise ToolError(f"{min(both)} cannot be both a file and a folder in one patch.")
 
     def load(self, check: Callable[[str, Found | None], None] | None = None) -> None:
         for path in self.paths:
@@ -50,11 +54,12 @@ class Plan:
         data, old = given(content).encode(), self._file(path).data
         said = f"{'Created' if old is None else 'Wrote'} {path}"
         said += f" ({count(len(lines_of(content)), 'line')})."
-        if old and "\r\n" not in content and not (document := Document(old)).is_binary:
-            kept = document.rewrite(document.raw, content.removeprefix("\ufeff"))
-            if not content.startswith("\ufeff") or document.mark:
-                data, plain = document.encode(kept), data
-                said += " It keeps its line endings and encoding." * (data != plain)
+        if old and not (document := Document(old)).is_binary:
+            raw = content.removeprefix("\ufeff") if document.mark else content
+            if "\r\n" not in raw:  # else the model has chosen the endings
+                raw = document.rewrite(document.raw, raw)
+            data, plain = document.encode(raw), data
+            said += " It keeps its line endings and encoding." * (data != plain)
         self._set(path, data)
         return said
 

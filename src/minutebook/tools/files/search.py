@@ -3,9 +3,9 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,9 +41,8 @@ class Place(NamedTuple):
 
 
 class Search:
-    def __init__(self, tree: Tree, searchable: Callable[[str], bool]) -> None:
+    def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._searchable = searchable
 
     async def glob(self, pattern: str, path: str, include_ignored: bool) -> str:
         async with self._place(path, pattern, include_ignored) as place, _in_time():
@@ -59,6 +58,8 @@ class Search:
             raise ToolError("a pattern is matched within each line, so it cannot hold a newline.")
         if "-P" in flags:  # so that ^ and $ see neither a byte order mark nor a carriage return
             pattern = "(*ANYCRLF)" * ("$" in pattern) + re.sub(r"^\^", "^(?:\ufeff)?", pattern)
+        if not self._tree.searchable(self._tree.resolve(path)):
+            raise ToolError(f"{path} may hold secrets, so it is not searched. Use read_file.")
         async with self._place(path, glob, ignored) as place:
             matches, note = await self._find(place, [*flags, "-e", pattern])
         if "-l" in flags:
@@ -77,10 +78,8 @@ class Search:
         if not os.path.lexists(folder):
             raise ToolError(f"{path} does not exist. Leave path out to look everywhere.")
         if not folder.is_dir():
-            if not self._searchable(real):
-                raise ToolError(f"{path} may hold secrets, so it is not searched. Use read_file.")
             folder, specs, include_ignored = folder.parent, [f":(literal){folder.name}"], True
-        with explained(path), gits.opened(root) as git:
+        with explained(path), gits.opened(root, folder) as git:
             # A folder that is asked for by name is searched, even if those above ignore it.
             if folder != git.top:
                 async with _in_time():
@@ -126,7 +125,7 @@ class Search:
         return matches, ""
 
     def _may_show(self, path: str) -> bool:
-        return self._searchable(path) and not self._tree.is_hidden(path)
+        return self._tree.searchable(path) and not self._tree.is_hidden(path)
 
     def _present(self, paths: Iterable[str]) -> Iterator[str]:
         """Git follows a link that is swapped in while it works, so its word is not enough."""
@@ -151,10 +150,17 @@ class Search:
 
 async def _listing(place: Place) -> list[str]:
     ignoring = ["--exclude-standard"] * (not place.include_ignored)
-    # Git lists a repository within the folder as one name with a slash, and does not go in.
-    argv = ["ls-files", "-z", "--others", *ignoring, "--", *place.specs]
-    names = (await place.git.output(place.folder, *argv)).split("\0")[:-1]
-    return [place.prefix + name for name in names]
+    argv = ["ls-files", "-z", "--others", *ignoring, "--", *place.specs, ":(glob)**/"]
+    while True:
+        names = (await place.git.output(place.folder, *argv)).split("\0")[:-1]
+        # Git names a submodule with a slash, and goes in only once the index has a file there.
+        if not (inner := [name for name in names if name.endswith("/")]):
+            return [place.prefix + name for name in names]
+        above = f"{place.folder.relative_to(place.git.top)}/".removeprefix("./")
+        entries = [
+            ("--cacheinfo", f"100644,{'1' * 40},{above}{name}.minutebook-") for name in inner
+        ]
+        await place.git.output(place.git.top, "update-index", "--add", *chain(*entries))
 
 
 @asynccontextmanager
@@ -174,16 +180,15 @@ def _check(pattern: str) -> None:
 def _specs(glob: str) -> list[str]:
     """Git's form of a pattern. It knows no braces."""
     _check(glob)
-    todo, specs = [glob or "**"], []
+    magic, specs = ("glob,exclude", [":(glob)**"]) if glob.startswith("!") else ("glob", [])
+    todo = [glob.removeprefix("!") or "**"]
     while todo:
-        if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob := todo.pop()):
+        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := todo.pop()):
             todo += [glob.replace(braces[0], each, 1) for each in braces[1].split(",")]
         elif glob.startswith("/") or ".." in glob.split("/"):
             raise ToolError("a glob cannot start with / or hold `..`. Give the folder as path.")
-        elif negated := glob.startswith("!"):
-            specs.append(f":(glob,exclude){'**/' * ('/' not in glob)}{glob[negated:]}")
         else:
-            specs.append(f":(glob){'**/' * ('/' not in glob)}{glob}{'**' * glob.endswith('/')}")
+            specs.append(f":({magic}){'**/' * ('/' not in glob)}{glob}{'**' * glob.endswith('/')}")
         if len(todo) + len(specs) > MAX_ALTERNATIVES:
             raise ToolError(f"the braces of a glob may give at most {MAX_ALTERNATIVES} patterns.")
     return specs
@@ -193,7 +198,7 @@ def _advice(failure: str) -> str:
     if failure.startswith("-e option"):
         why = failure.rpartition("': ")[2]
         return f"the pattern is not valid: {why}. Escape the character, or set literal."
-    if "pcre2_match" in failure:
+    if "match failed" in failure:
         return "the pattern backtracks too much. Simplify it: avoid nested repeats such as (a+)+."
     if "USE_LIBPCRE" in failure:
         return "this machine's git was built without regular expressions (PCRE). Set literal."

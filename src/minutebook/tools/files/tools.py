@@ -43,10 +43,9 @@ class Files:
         protected: Callable[[Path], bool],
         searchable: Callable[[str], bool],
     ) -> None:
-        self._tree = Tree(root, hidden, protected)
+        self._tree = Tree(root, hidden, protected, searchable)
         self._recorder = recorder
-        self._searchable = searchable
-        self._search = Search(self._tree, searchable)
+        self._search = Search(self._tree)
         self._seen = seen.Seen()
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         # A write is not idempotent: run again after a crash, it could undo what a person did since.
@@ -65,6 +64,8 @@ class Files:
             writes = tool in _WRITERS
             paths = _intent(tool, arguments)[0] if writes else [arguments.get("path") or "."]
             names = list(dict.fromkeys(name for path in paths for name in self._tree.names(path)))
+            if tool == "grep":  # which passes over secrets, so nobody need be asked about them
+                return list(filter(self._tree.searchable, names)), []
             # A failed match quotes the file, and a move gives it another name.
             return names * (tool != "write_file"), names * writes
         return [], []
@@ -100,9 +101,6 @@ class Files:
 
         def read() -> tuple[str, str, list[Content]]:
             real = self._tree.resolve(path)
-            # The link may have led somewhere harmless when this call was allowed.
-            if real != self._tree.names(path)[0] and not self._searchable(real):
-                raise ToolError(f"{path} leads to {real}, which may be read only by that name.")
             if not (found := self._tree.read(real)):
                 return real, seen.digest(None), []
             return real, seen.digest(found.data), showing.show(path, found.data, offset, limit)

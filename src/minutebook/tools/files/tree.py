@@ -30,9 +30,14 @@ class Found(NamedTuple):
 
 class Tree:
     def __init__(
-        self, root: Path, hidden: Callable[[Path], bool], protected: Callable[[Path], bool]
+        self,
+        root: Path,
+        hidden: Callable[[Path], bool],
+        protected: Callable[[Path], bool],
+        searchable: Callable[[str], bool],
     ) -> None:
         self.root = root.resolve()
+        self.searchable = searchable
         self._given = os.path.abspath(root)
         self._hidden = hidden
         self._protected = protected
@@ -60,6 +65,9 @@ class Tree:
             raise ToolError(f"{path} is private, and no tool can read or change it.")
         if writing and any(self._holds(self._protected, name) for name in names):
             raise ToolError(f"{path} is protected: you may read it, but not change it.")
+        # The link may have led somewhere harmless when the policy allowed this call.
+        if real != given and not self.searchable(real):
+            raise ToolError(f"{path} leads to {real}, which may be used only by that name.")
         if writing and path.endswith("/"):
             raise ToolError(f"{path} names a folder. Write a file in it, and it is made for you.")
         return real
