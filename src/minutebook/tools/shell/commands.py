@@ -49,14 +49,14 @@ class Commands:
 
     def rule(self, arguments: Mapping[str, Any]) -> Ruling:
         sandboxed = self._runner.isolation.kind != "none"
-        wants_network = arguments.get("network") and not self._runner.borders.sandbox.allow_network
-        leaves = bool(arguments.get("leave_sandbox") or wants_network)
+        is_offline = self._runner.is_sandboxed and not self._runner.borders.sandbox.allow_network
+        leaves = bool(arguments.get("leave_sandbox") or (arguments.get("network") and is_offline))
         ruling = self._judge.command(
             arguments["command"], sandboxed=sandboxed, leaves_sandbox=leaves
         )
         if ruling.verdict == "ask" and leaves and not arguments.get("leave_sandbox"):
             # Another reason, so that "always" for the network is not "always" for everything.
-            return Ruling("ask", f"{ruling.reason} (for the network only)")
+            return Ruling("ask", f"for the network only, {ruling.reason}")
         return ruling
 
     async def shell(
@@ -98,7 +98,8 @@ class Commands:
     ) -> str:
         """Start a command that keeps running, such as a server or a watcher, and get its id.
 
-        It runs as with the shell tool. Do not add &. Later commands can reach it on localhost.
+        It runs as with the shell tool. Do not add &. Later commands can reach it on localhost,
+        unless the result says otherwise. Read it with shell_output, and end it with shell_stop.
 
         Args:
             wait: Seconds to wait for its first output.

@@ -41,9 +41,9 @@ _OFFLINE |= {"GOPROXY": "off", "PIP_RETRIES": "0", "PIP_DISABLE_PIP_VERSION_CHEC
 _SETTINGS = (
     *(".npmrc", ".cargo/config.toml", ".cargo/config", ".config/uv/uv.toml", ".config/go/env"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".gitconfig", ".config/git/ignore"),
-    *(".tool-versions", ".config/mise/config.toml"),
+    *(".gitignore_global", ".tool-versions", ".config/mise/config.toml"),
 )
-_LOGIN = re.compile(rb"(?<=://)[^/\s\"']+@")
+_LOGIN = re.compile(rb"(?<=://)(?!git@)[^/\s\"']+@")
 _SECRET_LINE = re.compile(
     rb"^(?![ \t]*\[)[^=\n]{0,500}(token|password|secret|_auth|key|extraheader|gpgsign)[ \t]*=.*",
     re.IGNORECASE | re.MULTILINE,

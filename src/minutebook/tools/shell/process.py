@@ -41,7 +41,7 @@ class Process:
         self.task.add_done_callback(lambda _: self._started.set())
 
     async def wait(self, seconds: float | None) -> bool:
-        """Whether it has ended, with all that it started, within so long of its start or of now."""
+        """Whether it has ended in that time, which counts only once it has started."""
         await self._started.wait()
         await asyncio.wait([self.task], timeout=seconds)
         if self.task.done():

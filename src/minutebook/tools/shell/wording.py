@@ -20,7 +20,8 @@ _SANDBOXED = (
     " An empty folder named .git or minutebook.toml is the sandbox's own: ignore it. {network}"
 )
 _OFFLINE = "There is no network, except a localhost of its own."
-_UNSANDBOXED = " There is no sandbox, so the user must approve all but plainly read-only commands."
+_UNSANDBOXED = " There is no sandbox, so never set network or leave_sandbox."
+_ALL_ASK = " The user must approve each command that is not plainly read-only."
 
 _ASK_NETWORK = (
     "[The sandbox has no network. If the task needs it, call again with network=true and a"
@@ -49,7 +50,7 @@ _MAX_PATHS = 50
 def describe_shell(root: Path, kind: str, writable: tuple[str, ...], online: bool) -> str:
     about = _SHELL.format(root=root)
     if kind in ("external", "none"):
-        return about + _UNSANDBOXED * (kind == "none")
+        return about + _UNSANDBOXED + _ALL_ASK * (kind == "none")
     network = "It has the network." if online else _OFFLINE
     return about + _SANDBOXED.format(more="".join(f", {p}" for p in writable), network=network)
 
