@@ -254,8 +254,20 @@ async def test_only_a_set_up_command_gets_the_logins_to_indexes(root, home, monk
     monkeypatch.setenv("https_proxy", "http://example.com/hush3")
     workspace, command = Workspace(root), "cat ~/.npmrc; echo $PIP_INDEX_URL $https_proxy"
     assert (await output(workspace, command, network=True)).count("hush") == 3
-    plain = "registry=https://example.com/\n\nhttps://example.com/simple\n"
+    plain = "registry=https://example.com/\nhttps://example.com/simple\n"
     assert await output(workspace, command) == plain
+
+
+async def test_logins_are_left_out_however_the_settings_are_written(root, home):
+    files = {
+        ".npmrc": '\ufeff"//example.com/:_AUTHTOKEN" = hush\r\n\r\nkept=1\r\n',
+        ".cargo/config.toml": 'registry = { token = "hush" }\nkept = 1',
+        ".pip/pip.conf": "[global]\nindex-url: https://token:hush@example.com/kept",
+        ".gitconfig": '[url "https://hush@example.com/kept"]\n\tExtraHeader = hush',
+    }
+    write(home, files)
+    printed = await output(Workspace(root), f"cd; cat {' '.join(files)}")
+    assert "hush" not in printed and printed.count("kept") == 4
 
 
 async def test_a_denial_is_explained_and_an_ordinary_failure_is_not(runtime, root, home):

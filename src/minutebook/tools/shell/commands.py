@@ -73,8 +73,7 @@ class Commands:
         Args:
             timeout: Seconds after which it is killed.
             network: Ask the user to let it use the network, as to install packages.
-            leave_sandbox: Ask the user to let it run with no sandbox, and with no virtualenv on
-                PATH. A last resort.
+            leave_sandbox: A last resort: ask the user to run it with no sandbox and no virtualenv.
             reason: Why it needs network or leave_sandbox. The user reads it.
         """
         order = self._order(command, network, leave_sandbox)
@@ -102,7 +101,7 @@ class Commands:
         unless the result says otherwise. Read it with shell_output, and end it with shell_stop.
 
         Args:
-            wait: Seconds to wait for its first output.
+            wait: Seconds to wait before you get its output so far.
             network: As for shell.
             leave_sandbox: As for shell.
             reason: As for shell.

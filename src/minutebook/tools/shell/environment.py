@@ -44,9 +44,9 @@ _SETTINGS = (
     *(".gitignore_global", ".tool-versions", ".config/mise/config.toml"),
 )
 _LOGIN = re.compile(rb"(?<=://)(?!git@)[^/\s\"']+@")
-_SECRET_LINE = re.compile(
-    rb"^(?![ \t]*\[)[^=\n]{0,500}(token|password|secret|_auth|key|extraheader|gpgsign)[ \t]*=.*",
-    re.IGNORECASE | re.MULTILINE,
+# Signing goes too, as it would fail without its key.
+_SECRET = re.compile(
+    rb"(token|password|secret|_auth|key|extraheader|gpgsign)[\"']?[ \t]*[=:]", re.IGNORECASE
 )
 _DAY = 24 * 3600
 
@@ -69,7 +69,8 @@ def certificates() -> list[Path]:
 
 
 def without_logins(settings: bytes) -> bytes:
-    return _LOGIN.sub(b"", _SECRET_LINE.sub(b"", settings))
+    lines = _LOGIN.sub(b"", settings).splitlines(keepends=True)
+    return b"".join(line for line in lines if not _SECRET.search(line))
 
 
 class Private:

@@ -16,7 +16,8 @@ _SHELL = (
 _SANDBOXED = (
     " It runs in a sandbox, where it can write only to the workspace{more}, and to a private"
     " $TMPDIR and $HOME that later commands share. .git is read-only: git status, diff and log"
-    " work, but add, commit, stash and checkout do not. Secret files such as .env cannot be read."
+    " work, but add, commit, stash and checkout do not. Secret files such as .env cannot be read,"
+    " unless the command names them, which asks the user."
     " An empty folder named .git or minutebook.toml is the sandbox's own: ignore it. {network}"
 )
 _OFFLINE = "There is no network, except a localhost of its own."
