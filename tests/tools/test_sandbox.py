@@ -127,11 +127,16 @@ async def test_a_new_repository_that_would_run_programs_is_disarmed(root, arming
 
 async def test_a_repository_that_the_user_clones_meanwhile_is_left_alone(root, tmp_path):
     source = repository(tmp_path / "source", {"b.txt": ""})
-    task = asyncio.create_task(output(Workspace(root), "touch up; until [ -e go ]; do :; done"))
+    task = asyncio.create_task(
+        output(Workspace(root), "touch up; until [ -e go ]; do sleep 0.01; done")
+    )
     await eventually((root / "up").exists)
     git(root, "clone", "-q", source)
+    git(root, "init", "-q")
+    git(root, "config", "alias.own", "!true")
     (root / "go").touch()
     assert await task == "" and (root / "source/.git/HEAD").exists()
+    assert git(root, "config", "alias.own") == "!true\n"
 
 
 async def test_secret_files_stay_hidden_and_git_still_works(root):
@@ -146,6 +151,13 @@ async def test_secret_files_stay_hidden_and_git_still_works(root):
     printed = await output(workspace, "echo two >a.txt; grep -rs hush .; git remote -v; git diff")
     assert "hush" not in printed and "example.com" in printed and "+two" in printed
     assert "fatal" not in printed and git(root, "ls-files", "-v", ".env") == "H .env\n"
+
+
+async def test_a_secret_cannot_be_slipped_past_by_locking_its_folder(root):
+    workspace = Workspace(write(root, {"sub/.env": "hush"}))
+    await output(workspace, "chmod 111 sub")
+    assert not await succeeding(workspace, "chmod 755 sub; cat sub/.env")
+    (root / "sub").chmod(0o755)
 
 
 async def test_an_approved_command_sees_only_the_secret_that_it_named(runtime, root):

@@ -1,5 +1,6 @@
 """What one workspace's commands may see and change."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -14,6 +15,7 @@ from minutebook.tools.shell.layout import Layout, real
 from minutebook.tools.shell.settings import Sandbox
 from minutebook.tools.shell.survey import Found, Survey
 
+logger = logging.getLogger("minutebook")
 MAX_GUARDED = 1000
 
 
@@ -132,12 +134,17 @@ class Borders:
                 layout.swaps[config] = self.private.keep("config", clean)
 
     def _disarm(self, known: dict[Path, object], trusted: list[Path]) -> str:
-        notes = ""
+        notes, old = "", set(known.values())
         for path in self._survey.take()["git"]:
-            is_new = known.get(path) != _identity(path)
-            # A .git at the top can only be the user's, unless it was a link, which no mount guards.
-            is_open = self.root in path.parents and (path.parent != self.root or path in known)
-            if is_new and is_open and (renamed := repositories.disarm(path, trusted)):
+            # A new .git at the top is the user's, unless it was a link, which no mount guards.
+            was_open = path.parent != self.root or isinstance(known.get(path), str)
+            is_new = was_open and self.root in path.parents and _identity(path) not in old
+            if is_new and (renamed := repositories.disarm(path, trusted)):
+                logger.warning(
+                    "%r appeared during a command, and could run programs: it is now %s",
+                    str(path),
+                    renamed.name,
+                )
                 notes += wording.disarmed(path.relative_to(self.root), renamed.name)
         return notes
 
@@ -149,6 +156,6 @@ def _is_marker(dot_git: Path) -> bool:
 
 def _identity(path: Path) -> object:
     try:
-        return os.readlink(path) if path.is_symlink() else path.stat().st_ino
+        return str(real(path)) if path.is_symlink() else path.stat().st_ino
     except OSError:
         return None
