@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -35,6 +35,7 @@ class Home(Protocol):
     tap: Tap | None
     broadcast: Broadcast
     children: Children
+    temporal: str | None
 
     @property
     def store(self) -> Store: ...
@@ -58,6 +59,8 @@ class LiveSession:
         self.runner = Runner(self, home.children)
         self.background = background
         self.due = False  # the store lists it as needing a driver, if only to say that it does not
+        # For a child that a worker drives apart from its parent: its agent, while it is to go on.
+        self.assigned: Callable[[], Agent[Any] | None] | None = None
         self._home = home
         self._callers: dict[int, list[Caller]] = {}
         self._deltas: list[Delta] = []  # of the reply being written, for those who join late
@@ -124,7 +127,9 @@ class LiveSession:
     async def interrupt(self, entry: e.Interrupted) -> None:
         await self.driver.loaded()
         status = "interrupted" if self.view.state.current in (None, *entry.runs) else None
-        if info := self.view.info or await self.view.store.get(self.view.id):
+        info = self.view.info or await self.view.store.get(self.view.id)
+        # In a fleet, a child's parent may have left because another worker has taken over both.
+        if info and not (info.parent and self._home.temporal):
             await self._home.add(info, entry, status)
         if not self._callers:
             await self.driver.at_rest()
@@ -139,7 +144,7 @@ class LiveSession:
         if state.rest and not self._is_overdue(state):
             return due
         if current in state.cancelling:
-            return bool(self._callers or self._background())
+            return bool(self._callers or self.assigned or self._background())
         return self._agent_for(current, state) is not None
 
     def decide(self, state: AgentState, busy: Collection[str]) -> Step | None:
@@ -168,6 +173,11 @@ class LiveSession:
             caller.settle(error)
 
     # For work.
+
+    @property
+    def spreads(self) -> bool:
+        """Whether its subagents go to other workers. Those of a bot or a role stay with it."""
+        return bool(self._home.temporal and (self.assigned or not self.view.session.parent))
 
     @property
     def outcomes(self) -> Sequence[Entry]:
@@ -235,6 +245,10 @@ class LiveSession:
         return {} if self.view.session.parent else self.background  # only its parent drives a child
 
     def _agent_for(self, run: int, state: AgentState) -> Agent[Any] | None:
+        if self._home.temporal and not self.view.session.parent:
+            return self.background.get(state.queue.get(run, ""))  # the same on every worker
+        if self.assigned and (assigned := self.assigned()):
+            return assigned
         if callers := self._callers.get(run):
             return callers[0].agent
         name = state.queue.get(run, "")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from minutebook.engine.signal import Signal
 from minutebook.engine.view import View
 from minutebook.errors import RunFailed, StoreError
 from minutebook.journal.entry import Entry, Row, stamped, to_body
-from minutebook.journal.store import ClaimLost, Position, Stale
+from minutebook.journal.store import Claim, ClaimLost, Position, Stale
 
 CLAIM_RETRY_SECONDS = 0.02
 ABORT_GRACE_SECONDS = 2.0
@@ -35,7 +36,12 @@ class Driver(Generic[S]):
         self.followers: set[Follower] = set()
         self.holders = 0
         self.draining = False  # what runs may finish and is recorded, but nothing new starts
+        self.may_claim = True  # in a fleet it is handed its claim instead
+        self.force_at = math.inf  # from this monotonic time, one claim is taken from whoever has it
         self._machine = machine
+        self._handed: Claim | None = None
+        self._in_doubt = False
+        self._waiting: set[Signal] = set()
         self._signal = Signal()
         self._has_news = False
         self._committing = 0
@@ -60,6 +66,36 @@ class Driver(Generic[S]):
         await self._loaded.wait()
         if self._error:
             raise self._error
+
+    async def until(self, holds: Callable[[], bool]) -> None:
+        """Looks again after new entries and at rest. Raises if the driver has stopped."""
+        self._waiting.add(changed := Signal())
+        try:
+            await self.loaded()
+            while not holds():
+                await changed.wait()
+                await self.loaded()
+        finally:
+            self._waiting.remove(changed)
+
+    async def reach(self, head: int) -> None:
+        """Wait until the entries up to `head` are folded."""
+        await self.loaded()
+        if self.view.head < head:
+            self._has_news = True
+            self._signal.set()
+            await self.until(lambda: self.view.head >= head)
+
+    async def take_turn(self, claim: Claim) -> None:
+        """Drive with this claim, until the session is at rest or the claim is lost."""
+        self._handed = claim
+        self._signal.set()
+        await self.until(lambda: self._handed is not claim)
+
+    def doubt(self) -> None:
+        """Find out now whether the claim still holds, and not only with the next entry."""
+        self._in_doubt = True
+        self._signal.set()
 
     async def at_rest(self) -> None:
         """Wait for as long as letting go of the claim should take."""
@@ -101,6 +137,7 @@ class Driver(Generic[S]):
             on_exit(self._error)
             self._error = self._error or RunFailed("the runtime closed", "shutdown", self.view.id)
             self._loaded.set()
+            self._wake_waiters()
             self._machine.fail(self._error)
             for follower in self.followers:
                 follower.fail(self._error)
@@ -108,10 +145,15 @@ class Driver(Generic[S]):
     async def _follow(self) -> None:
         while not self._closing:
             await self._catch_up()
-            if self.view.info and not self.draining and self._machine.wanted(self.view.state):
-                if claim := await self.view.store.claim(self.view.info):
-                    self._has_news |= claim.head > self.view.head
-                    await self._hold_claim(claim.epoch)
+            info = self.view.info if self.may_claim and not self.draining else None
+            if claim := self._handed:
+                await self._hold_claim(claim)
+                self._handed = None
+                self._wake_waiters()
+            elif info and self._machine.wanted(self.view.state):
+                if claim := await self.view.store.claim(info, time.monotonic() >= self.force_at):
+                    self.force_at = math.inf
+                    await self._hold_claim(claim)
                 else:
                     await self._signal.wait(CLAIM_RETRY_SECONDS)
             elif self.holders:
@@ -138,9 +180,15 @@ class Driver(Generic[S]):
     def _announce(self, entries: Sequence[Entry], own: bool = False) -> None:
         self._machine.observe(entries, own)
         self.publish(entries)
+        self._wake_waiters()
 
-    async def _hold_claim(self, epoch: int) -> None:
-        self._epoch = epoch
+    def _wake_waiters(self) -> None:
+        for signal in self._waiting:
+            signal.set()
+
+    async def _hold_claim(self, claim: Claim) -> None:
+        self._epoch = epoch = claim.epoch
+        self._has_news |= claim.head > self.view.head
         self._at_rest.clear()
         try:
             await self._drive(epoch)
@@ -156,12 +204,16 @@ class Driver(Generic[S]):
             self.outcomes.clear()
             self._epoch = None
             self._at_rest.set()
+            self._wake_waiters()
 
     async def _drive(self, epoch: int) -> None:
         state = self.view.draft()
         while True:
             if self._has_news and await self._catch_up():
-                state = self.view.draft()
+                # The news may be a successor's, who has settled the work that still runs here.
+                state, self._in_doubt = self.view.draft(), True
+            if self._in_doubt and not await self._confirm(epoch, state):
+                continue
             draft = _Draft(state, self.view.head)
             while eager := self._decide(draft):
                 if waiting := [left for each in eager if (left := self._try_at_once(each))]:
@@ -190,12 +242,22 @@ class Driver(Generic[S]):
                     timer - time.time() if timer and timer > draft.now else None
                 )
 
+    async def _confirm(self, epoch: int, state: S) -> bool:
+        """Raises `ClaimLost`. Returns False if there is more news to fold first."""
+        try:
+            await self.view.commit(epoch, (), (), state, release=False)
+        except Stale:
+            self._has_news = True
+            return False
+        self._in_doubt = False
+        return True
+
     def _decide(self, draft: "_Draft[S]") -> Sequence[Work]:
         """Fold the outcomes, then take steps until the machine starts work or has to wait.
 
         Returns the eager work, if any, to give a moment before deciding again.
         """
-        if not self._has_news:
+        if not (self._has_news or self._in_doubt):
             self._signal.clear()  # this sees to all else that has set it
         for key in [key for key, task in self._tasks.items() if task.done()]:
             if not (task := self._tasks.pop(key)).cancelled():

@@ -36,7 +36,7 @@ class Attendance:
         self._caller = Caller(agent, streams)
         self._runs: list[int] = []
         self._after = 0
-        self._sent_here = False
+        self._owns_run = False
         if host.tap:
             host.tap.attend(live, self._caller)
 
@@ -48,7 +48,7 @@ class Attendance:
         except asyncio.CancelledError:
             await asyncio.shield(self._host.spawn(self._interrupt_once_sent(sending)))
             raise
-        self._runs, self._after, self._sent_here = [sent.seq], sent.seq, sent.is_new
+        self._runs, self._after, self._owns_run = [sent.seq], sent.seq, sent.is_new
         self._caller.since = sent.since
         self._caller.asked_at = sent.seq
         return sent.is_new
@@ -59,6 +59,8 @@ class Attendance:
             raise SessionNotFound(view.id)
         self._start_at(view, list(state.queue))
         caller.outcome = None if state.queue else state.last
+        # Without workers it would be the driver, whose leaving interrupts the run.
+        self._owns_run = bool(self._host.temporal) and view.session.status != "running"
         if state.halted or state.paused or (state.rest and self._may_differ(view)):
             # In one entry, or lifting a later halt would cancel an earlier run.
             resumed = Resumed(tuple(state.halted), unpause=state.paused)
@@ -123,7 +125,7 @@ class Attendance:
 
     async def _leave(self) -> None:
         is_own = self._caller.run in self._runs  # and not one that its message steered
-        if entry := self._live.detach(self._caller, self._sent_here and is_own):
+        if entry := self._live.detach(self._caller, self._owns_run and is_own):
             await asyncio.shield(self._host.spawn(self._interrupt(entry)))
 
     async def _interrupt_once_sent(self, sending: asyncio.Task[Sent]) -> None:

@@ -5,8 +5,10 @@ may be repeated after a crash.
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
-from contextlib import aclosing, suppress
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from minutebook.agent.agent import Agent
 from minutebook.agent.events import Event, Result
 from minutebook.agent.limits import Spend
 from minutebook.agent.live import LiveSession
+from minutebook.engine.driver import ABORT_GRACE_SECONDS
 from minutebook.engine.signal import Signal
 from minutebook.errors import AlreadyAnswered, InvalidInput
 from minutebook.journal.entry import Entry
@@ -87,7 +90,8 @@ class Child:
         await self._pass_answers_down()
         relay = asyncio.create_task(self._relay()) if agent.tools or agent.handoffs else None
         try:
-            return await self._attend(agent, message)
+            with self._here(force_after=0):
+                return await self._attend(agent, message)
         finally:
             if relay:
                 relay.cancel()
@@ -103,7 +107,8 @@ class Child:
         view = await self._host.view(self._live.view.id)
         if view.info and view.info.parent == self._tie.parent.id and view.state.queue:
             await self._host.add(view.info, e.CancelRequested(tuple(view.state.queue), reason))
-            await self._attend(agent)
+            with self._here(force_after=2 * ABORT_GRACE_SECONDS):  # a worker may be winding it down
+                await self._attend(agent)
 
     def report(self) -> None:
         """Copy up what the parent does not know yet."""
@@ -115,6 +120,17 @@ class Child:
         if (spend := self.spend()) != self._reported:
             self._reported = spend
             tie.record(e.SubagentSpent(tie.run, tie.call, spend))
+
+    @contextmanager
+    def _here(self, force_after: float) -> Iterator[None]:
+        """In a fleet, let this process drive the child: whoever has the parent has that right."""
+        driver, is_fleet = self._live.driver, bool(self._host.temporal)
+        if is_fleet:
+            driver.may_claim, driver.force_at = True, time.monotonic() + force_after
+        try:
+            yield
+        finally:
+            driver.may_claim, driver.force_at = not is_fleet, math.inf
 
     async def _attend(
         self, agent: Agent[Any] | None, message: e.MessageSent | None = None

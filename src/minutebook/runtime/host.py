@@ -26,6 +26,7 @@ from minutebook.rooms.cast import Cast
 from minutebook.rooms.state import LISTED_AS
 
 if TYPE_CHECKING:
+    from minutebook.runtime.fleet import Fleet
     from minutebook.team.team import Team
 
 T = TypeVar("T")
@@ -54,7 +55,11 @@ class Host:
         cast: Cast,
         kinds: Mapping[str, Callable[["Host", str], Live]],
         teams: Mapping[str, "Team"],
+        temporal: str | None,
     ) -> None:
+        self.temporal = temporal
+        self.fleet: Fleet | None = None
+        self.listed = [*agents, *teams, LISTED_AS]  # what the background takes up
         self.teams = teams  # by the name under which their tasks are listed
         self.tap = tap
         self.agents = agents
@@ -81,12 +86,15 @@ class Host:
     async def open(self) -> None:
         await self._store.open()
         self.is_open, self._draining = True, False
-        if self.background:
+        if self.temporal:
+            await self._join(self.temporal)
+        elif self.background:
             self._scanner = self.spawn(self._scan())
 
     async def drain(self, grace: float) -> None:
-        """Ahead of closing: start nothing more, and give running tools `grace` seconds to end."""
         self._draining, deadline = True, time.monotonic() + grace
+        if self.fleet:
+            self.fleet.stop_taking()
         for live in self._live.values():
             live.driver.draining = True
         while time.monotonic() < deadline and any(map(_runs_a_tool, self._live.values())):
@@ -95,6 +103,8 @@ class Host:
     async def close(self) -> None:
         if self._scanner:
             self._scanner.cancel()
+        if self.fleet:
+            self.fleet.stop_taking()
         for _ in range(2):  # the loop closes a dropped stream two turns later, and that interrupts
             await asyncio.sleep(0)
         self.is_open = False
@@ -103,6 +113,8 @@ class Host:
         try:
             while self._tasks:
                 await asyncio.wait(self._tasks)
+            if self.fleet:
+                await self.fleet.close()
             await self.shared.aclose()
         finally:
             self.broadcast.close()
@@ -135,6 +147,8 @@ class Host:
         """Store a session of any kind, unless its id is taken."""
         for stored in await self._store.create([new]):
             self.broadcast.publish(stored, entries)
+            if self.fleet and not stored.parent and new.wake_at is not None:
+                self.fleet.waker.wake(stored, is_current=True)
             return True
         return False
 
@@ -158,6 +172,8 @@ class Host:
         )
         if at is not None:
             self.broadcast.publish(session, [stamped(entry, seq, at)])
+        if self.fleet and not session.parent:  # waking a child is up to its parent
+            self.fleet.waker.wake(session)
         return seq
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -187,7 +203,20 @@ class Host:
 
     def rest(self, id: str) -> None:
         """Leave the session out of the search for work for a while."""
-        self._resting_until[id] = time.time() + RETRY_SECONDS
+        if self._scanner:
+            self._resting_until[id] = time.time() + RETRY_SECONDS
+
+    async def _join(self, address: str) -> None:
+        from minutebook.runtime.fleet import Fleet, Waker  # Temporal's SDK is slow to load
+
+        try:
+            waker = await Waker.open(address, self._store, lazy=not self.background)
+            self.fleet = Fleet(self, waker)
+            if self.background:
+                await self.fleet.serve(self.listed)
+        except BaseException:
+            await self.close()
+            raise
 
     def _live_agent(self, id: str) -> Live:
         return LiveSession(self, id, self.agents if self.background else {})
@@ -197,10 +226,10 @@ class Host:
 
         def on_exit(error: Exception | None) -> None:
             del self._live[kind, id]
-            if error and self._scanner:
+            if error:
                 self.rest(id)
 
-        live.driver.draining = self._draining
+        live.driver.draining, live.driver.may_claim = self._draining, not self.temporal
         self.spawn(live.driver.run(on_exit))
         return live
 
@@ -213,7 +242,7 @@ class Host:
             driving = sum(live.driver.driving for live in self._live.values())
             try:
                 room = max(0, MAX_BACKGROUND_SESSIONS - driving) + len(resting)
-                for id in await self._store.due([*self.agents, *self.teams, LISTED_AS], now, room):
+                for id in await self._store.due(self.listed, now, room):
                     if id not in resting and (info := await self._store.get(id)):
                         with self.hold_as(info.kind, id) as live:
                             live.due = True

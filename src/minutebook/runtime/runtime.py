@@ -1,6 +1,7 @@
 """`Runtime`: an open store, and the sessions in it."""
 
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import timedelta
@@ -14,6 +15,7 @@ from minutebook.agent.tap import Tap
 from minutebook.engine.feed import Subscriber
 from minutebook.engine.view import View
 from minutebook.errors import ConfigError, InvalidInput, RequestNotFound
+from minutebook.extras import require
 from minutebook.journal.store import SessionInfo, Store
 from minutebook.journal.stores import open_store
 from minutebook.rooms.access import Access
@@ -68,6 +70,8 @@ class Runtime:
             or a function like `Model`, which is given None for the default.
         teams: Coding teams, whose tasks on this host a background runtime drives too.
         telemetry: `Telemetry()`, to report spans and metrics to OpenTelemetry.
+        temporal: The "HOST:PORT" of a Temporal server. Sessions then run on workers, which are the
+            runtimes that have `background` too.
     """
 
     def __init__(
@@ -79,6 +83,7 @@ class Runtime:
         models: Models | None = None,
         teams: Iterable["Team"] = (),
         telemetry: Tap | None = None,
+        temporal: str | None = None,
     ) -> None:
         if not isinstance(telemetry, Tap | None):
             raise ConfigError("telemetry must be a Telemetry, as in telemetry=Telemetry()")
@@ -96,6 +101,7 @@ class Runtime:
             Cast(by_name, models),
             {"room": LiveRoom, "task": live_task},
             {team.listed_as: team for team in teams},
+            None if temporal is None else _check_temporal(temporal),
         )
 
     async def __aenter__(self) -> Self:
@@ -104,6 +110,15 @@ class Runtime:
 
     async def __aexit__(self, *exception: object) -> None:
         await self._host.close()
+
+    async def drain(self, grace: float) -> None:
+        """Ahead of closing: start nothing more, and give running tools `grace` seconds to end."""
+        await self._host.drain(grace)
+
+    @property
+    def store(self) -> Store:
+        """The open store, for front ends. Its interface may change between releases."""
+        return self._host.store
 
     def session(
         self,
@@ -274,3 +289,13 @@ def default_store() -> str:
 
     folder = platformdirs.user_data_path("minutebook", appauthor=False)
     return os.environ.get("MINUTEBOOK_STORE") or str(folder / "sessions.db")
+
+
+def _check_temporal(address: object) -> str:
+    found = isinstance(address, str) and re.fullmatch(
+        r"(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?", address.strip()
+    )
+    if not found:
+        raise ConfigError("Temporal's address must be HOST:PORT, as in localhost:7233")
+    require("temporal", "Temporal", {"temporalio": "temporalio>=1.20"})
+    return found[1] + (found[2] or ":7233")

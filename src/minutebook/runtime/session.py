@@ -1,7 +1,8 @@
 """`Session`: a handle on one conversation."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, Generic, cast
 
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ from minutebook.runtime.names import check_name, new_id, new_uid
 from minutebook.runtime.redaction import Redactor
 
 _UNDER_WAY = ("running", "waiting", "paused")
+_WORKER_SECONDS = 5.0  # how long `cancel` waits for one. It is stored, so the run ends in any case
 
 
 class Session(requests.Answering, Generic[OutputT]):
@@ -99,10 +101,11 @@ class Session(requests.Answering, Generic[OutputT]):
                 view.session, entry, "cancelled" if len(entry.runs) == len(runs) else "queued"
             )
         if agent and view.session.status != "running" and not view.session.parent:
-            with self._host.hold(self.id) as live:  # no driver is there to wind it down
-                await Attendance(self._host, live, agent, streams=False).see_out(
-                    view, entry.runs, seq
-                )
+            # No driver is there to wind it down.
+            with self._host.hold(self.id) as live, suppress(TimeoutError):
+                attendance = Attendance(self._host, live, agent, streams=False)
+                async with asyncio.timeout(_WORKER_SECONDS if self._host.temporal else None):
+                    await attendance.see_out(view, entry.runs, seq)
         return True
 
     async def pause(self) -> None:
@@ -219,7 +222,7 @@ class Session(requests.Answering, Generic[OutputT]):
     @contextmanager
     def _for_the_background(self) -> Iterator[None]:
         """In a background runtime, have this handle's agent take up what is appended meanwhile."""
-        if not self._host.background:
+        if self._host.temporal or not self._host.background:
             yield
             return
         with self._host.hold(self.id) as live:

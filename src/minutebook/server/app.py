@@ -55,6 +55,7 @@ class Server:
         grace: Seconds for which running tools may go on once the server is told to stop.
         limits: What clients may send.
         telemetry: As for `Runtime`.
+        temporal: As for `Runtime`. The server then leaves all driving to workers.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Server:
         grace: float = GRACE_SECONDS,
         limits: ServerLimits | None = None,
         telemetry: Tap | None = None,
+        temporal: str | None = None,
     ) -> None:
         if not key and not authenticate:
             raise ConfigError("a server needs a `key` or `authenticate`, or nobody could call it")
@@ -78,7 +80,7 @@ class Server:
             raise ConfigError("models must be a list of names, or a mapping from names to models")
         agents = list(agents)
         offered = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
-        self.runtime = Runtime(store, agents, background=True, models=offered, telemetry=telemetry)
+        self.runtime = Runtime(store, agents, temporal is None, models=offered, telemetry=telemetry, temporal=temporal)
         self._key = key
         self._grace = grace
         self._told_to_stop = asyncio.Event()
@@ -114,7 +116,7 @@ class Server:
         try:
             await self._told_to_stop.wait()
             self._service.is_stopping = True
-            await self.runtime._host.drain(self._grace)
+            await self.runtime.drain(self._grace)
         finally:
             await self.runtime.__aexit__()
 

@@ -47,7 +47,7 @@ class Service:
 
     @property
     def store(self) -> Store:
-        return self.runtime._host.store
+        return self.runtime.store
 
     def check_open(self) -> None:
         if self.is_stopping:
