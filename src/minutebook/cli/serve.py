@@ -1,44 +1,44 @@
 """`minutebook serve`: from flags and configuration to a running server."""
 
-import copy
 import gc
 import ipaddress
 import os
 import secrets
 import sys
-from contextlib import suppress
-from functools import partial
-from typing import Any
 
-from minutebook.agent.agent import Agent
-from minutebook.cli import agents, first_run, models, sources, stores
 from minutebook.cli import config as configuration
-from minutebook.cli.config import Config
+from minutebook.cli import served, stores
 from minutebook.cli.flags import Flags
-from minutebook.cli.models import Choice
 from minutebook.cli.output import note, say
+from minutebook.cli.served import KEY_VARIABLE
 from minutebook.errors import ConfigError
-from minutebook.models.embedded import files
-from minutebook.models.embedded.default import DEFAULT, FALLBACK
-from minutebook.models.embedded.extra import require_extra
-from minutebook.models.protocol import LanguageModel
 from minutebook.server import Server, standalone
-
-KEY_VARIABLE = "MINUTEBOOK_SERVER_KEY"
 
 
 def serve(
-    flags: Flags, names: tuple[str, ...], host: str, port: int, public_url: str | None, grace: float
+    flags: Flags,
+    names: tuple[str, ...],
+    host: str,
+    port: int,
+    public_url: str | None,
+    grace: float,
+    temporal: str | None,
 ) -> None:
     if not host.strip():
         raise ConfigError("--host is empty; give 0.0.0.0 to listen on every address")
     config = configuration.load(flags.config)
-    served = [_agent(flags, config, name) for name in names or config.names("agents")]
-    offered = _offered(flags, config)
+    agents = [served.agent(flags, config, name) for name in names or config.names("agents")]
+    offered = served.models_for_rooms(flags, config)
     given = os.environ.pop(KEY_VARIABLE, "").strip()  # so that no tool's process inherits it
     key = given or secrets.token_urlsafe(32)
     server = Server(
-        stores.location(flags), served, models=offered, key=key, public_url=public_url, grace=grace
+        stores.location(flags),
+        agents,
+        models=offered,
+        key=key,
+        public_url=public_url,
+        grace=grace,
+        temporal=temporal,
     )
     with standalone.listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
@@ -49,8 +49,10 @@ def serve(
         local = f"http://{shown}:{port}"
 
         def announce() -> None:
-            note(f"agents: {', '.join(agent.name for agent in served) or 'none'}")
+            note(f"agents: {', '.join(agent.name for agent in agents) or 'none'}")
             note(f"models for rooms: {', '.join(offered) or 'none; give --model'}")
+            if temporal:
+                note(f"sessions run on the workers of {temporal}")
             say(f"Serving on {local}")
             if not given:
                 say(f"Open {(public_url or local).rstrip('/')}/#key={key}")
@@ -59,58 +61,3 @@ def serve(
 
         gc.freeze()
         standalone.run(server, listener, announce)
-
-
-def _agent(flags: Flags, config: Config, name: str) -> Agent[Any]:
-    """`--model` is only the default here, so an agent that has a model keeps it."""
-    own, found = copy.copy(flags), config.agent(name)
-    own.agent = name
-    if sources.is_reference(name) or (found and (found[0].python or found[0].model)):
-        own.model, own.base_url = (), None
-    return agents.build(own, None)
-
-
-def _offered(flags: Flags, config: Config) -> dict[str, Any]:
-    """The default model with its fallbacks, and then every other that is named."""
-    offered: dict[str, Any] = {}
-    if default := _default(flags, config):
-        for start, name in enumerate(default.names):
-            choice = Choice(default.names[start:], default.source)
-            offered[name] = partial(_chain, choice, config, flags.base_url)
-            offered[name]()
-    for name in config.names("models"):
-        make = partial(_chain, Choice([name], "the configuration"), config, None)
-        try:
-            make()
-        except ConfigError as error:
-            note(f"the model {name} is not offered: {error}")
-        else:
-            offered.setdefault(name, make)
-    return offered
-
-
-def _default(flags: Flags, config: Config) -> Choice | None:
-    if flags.model:
-        return Choice(flags.model, "--model")
-    if choice := models.configured(config):
-        return choice
-    if flags.base_url:
-        raise ConfigError("--base-url needs --model, the name that this server has for it")
-    if config.names("models"):
-        return None
-    return first_run.at_hand(note) or _downloaded()
-
-
-def _downloaded() -> Choice | None:
-    """The embedded model, if `ask` has fetched it. A server's start waits for no download."""
-    with suppress(ConfigError):
-        require_extra()
-        for name in filter(files.on_disk, (DEFAULT, FALLBACK)):
-            return Choice([f"local:{name}"], "built in")
-    return None
-
-
-def _chain(
-    choice: Choice, config: Config, base_url: str | None, **settings: Any
-) -> list[LanguageModel]:
-    return [link.model for link in models.chain(choice, config, base_url, **settings)]

@@ -80,7 +80,9 @@ class Server:
             raise ConfigError("models must be a list of names, or a mapping from names to models")
         agents = list(agents)
         offered = dict(models) if isinstance(models, Mapping) else {name: name for name in models}
-        self.runtime = Runtime(store, agents, temporal is None, models=offered, telemetry=telemetry, temporal=temporal)
+        self.runtime = Runtime(
+            store, agents, temporal is None, models=offered, telemetry=telemetry, temporal=temporal
+        )
         self._key = key
         self._grace = grace
         self._told_to_stop = asyncio.Event()

@@ -5,14 +5,14 @@ import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 
 import uvicorn
 
 from minutebook.errors import ConfigError
+from minutebook.runtime.process import allow_many_files
 from minutebook.server.app import Server
 
 MAX_FRAME_BYTES = 1024 * 1024
@@ -38,7 +38,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run(server: Server, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. A second one does not wait for running tools."""
-    _allow_many_files()
+    allow_many_files()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     config = uvicorn.Config(
@@ -87,13 +87,3 @@ class _Uvicorn(uvicorn.Server):
 def _is_news(record: logging.LogRecord) -> bool:
     """Leaving a response unfinished is how ASGI drops a slow client."""
     return "without completing response" not in str(record.msg)
-
-
-def _allow_many_files() -> None:
-    """Each observer has a socket, and the usual soft limit is 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
