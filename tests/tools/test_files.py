@@ -380,3 +380,14 @@ async def test_what_a_call_touches_and_would_change(desk):
     assert await files.preview("edit_file", {**change, "old_text": "absent"}) is None
     assert await files.preview("read_file", {"path": "a"}) is None
     assert b"x" not in desk.contents()["a"]
+
+
+async def test_changes_far_apart_in_a_long_file_stay_small(desk):
+    data = b"".join(b"line %d%s" % (n, b"\n" if n % 3 else b"\r\n") for n in range(3000))
+    desk.put({"a": data})
+    expected = data.replace(b"line 5\n", b"").replace(b"line 2900\n", b"x\ny\n")
+    content = expected.decode().replace("\r\n", "\n")
+    diff = await desk.files.preview("write_file", {"path": "a", "content": content})
+    assert diff.count("\n@@") == 2 and diff.count("\n") < 25
+    await desk.do(write("a", content))
+    assert desk.contents() == {"a": expected}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from minutebook.agent.tools import ToolError
 from minutebook.messages import Content, Text
 from minutebook.tools.files.commit import Change
-from minutebook.tools.files.text import Document, common_ends, count, lines_of, numbered, opcodes
+from minutebook.tools.files.text import Document, count, differences, lines_of, numbered
 from minutebook.tools.images import as_image
 
 MAX_LINES = 2000
@@ -56,20 +56,17 @@ def diff(change: Change) -> str:
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    """As `difflib.unified_diff`, which can take minutes over a long file."""
-    head, tail = common_ends(old, new)
     groups: list[list[tuple[int, int, int, int]]] = []
-    for tag, i, j, k, m in opcodes(old[head : len(old) - tail], new[head : len(new) - tail]):
-        if tag != "equal":
-            if not groups or head + i - groups[-1][-1][1] > 2 * _CONTEXT:
-                groups.append([])
-            groups[-1].append((head + i, head + j, head + k, head + m))
+    for each in differences(old, new):
+        if not groups or each[0] - groups[-1][-1][1] > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(each)
     for group in groups:
         start = done = max(0, group[0][0] - _CONTEXT)
         lines = []
         for i, j, k, m in group:
-            for tag, each in (" ", old[done:i]), ("-", old[i:j]), ("+", new[k:m]):
-                lines += [tag + line for line in each]
+            for tag, part in (" ", old[done:i]), ("-", old[i:j]), ("+", new[k:m]):
+                lines += [tag + line for line in part]
             done = j
         lines += [" " + line for line in old[done : done + _CONTEXT]]
         a, b = (sum(line[0] != tag for line in lines) for tag in "+-")

@@ -5,6 +5,7 @@ The model sees no byte order mark, every line ends in \\n, and a byte that is no
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import compress, zip_longest
@@ -13,7 +14,7 @@ from operator import ne
 from minutebook.agent.tools import ToolError
 
 MAX_LINE = 2000  # characters shown of one line
-_MAX_ALIGNED = 2000  # lines, beyond which aligning old and new ones could take minutes
+_MAX_ALIGNED = 500  # lines
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -58,11 +59,12 @@ class Document:
         if raw == old.replace("\n", self.ending):
             return new.replace("\n", self.ending)
         raws, news = lines_of(raw), lines_of(new)
-        pieces = []
-        for a, b in _aligned(lines_of(old), news):
-            for was, line in zip_longest(raws[a], news[b], fillvalue=""):
-                pieces.append(_rewrite_line(was, line, self.ending))
-        return "".join(pieces)
+        pieces, done = [], 0
+        for i, j, k, m in differences(lines_of(old), news):
+            pairs = zip_longest(raws[i:j], news[k:m], fillvalue="")
+            pieces += [*raws[done:i], *(_rewrite_line(*pair, self.ending) for pair in pairs)]
+            done = j
+        return "".join(pieces + raws[done:])
 
 
 def seen(raw: str) -> str:
@@ -105,23 +107,34 @@ def _shifted(places: Iterable[int], breaks: Iterator[int]) -> Iterator[int]:
         yield place + shift
 
 
-def _aligned(old: list[str], new: list[str]) -> Iterator[tuple[slice, slice]]:
-    """Stretches of old and new lines that stand for each other, in order."""
-    head, tail = common_ends(old, new)
-    yield slice(head), slice(head)
-    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
-    for _, i, j, k, m in opcodes(a, b):
-        yield slice(head + i, head + j), slice(head + k, head + m)
-    yield slice(len(old) - tail, None), slice(len(new) - tail, None)
+def differences(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int, int]]:
+    """Each `i, j, k, m` for which `old[i:j]` has become `new[k:m]`.
 
-
-def opcodes(old: list[str], new: list[str]) -> Iterable[tuple[str, int, int, int, int]]:
+    difflib can take minutes, so long texts are first split at lines that each has only once.
+    """
+    anchors = []
     if max(len(old), len(new)) > _MAX_ALIGNED:
-        return [("replace", 0, len(old), 0, len(new))]
-    return SequenceMatcher(None, old, new).get_opcodes()
+        in_old, in_new = Counter(old), Counter(new)
+        rows = {line: n for n, line in enumerate(new) if in_old[line] == in_new[line] == 1}
+        anchors = [(n, rows[line]) for n, line in enumerate(old) if line in rows]
+    i = k = 0
+    for j, m in [*anchors, (len(old), len(new))]:
+        if m < k:  # the line has moved up
+            continue
+        if old[i:j] != new[k:m]:
+            head, tail = _common_ends(old[i:j], new[k:m])
+            i, k = i + head, k + head
+            a, b = old[i : j - tail], new[k : m - tail]
+            if max(len(a), len(b)) > _MAX_ALIGNED:
+                yield i, j - tail, k, m - tail
+            else:
+                for tag, a0, a1, b0, b1 in SequenceMatcher(None, a, b).get_opcodes():
+                    if tag != "equal":
+                        yield i + a0, i + a1, k + b0, k + b1
+        i, k = j + 1, m + 1
 
 
-def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+def _common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
     """How many items the two share at their start, and then at their end."""
 
     def shared(a: Sequence[str], b: Sequence[str]) -> int:
@@ -138,7 +151,7 @@ def _rewrite_line(raw: str, new: str, ending: str) -> str:
         ending = "\r\n" if raw.endswith("\r\n") else "\n"
         raw = raw.removesuffix(ending)
     body = new.removesuffix("\n")
-    head, tail = common_ends(seen(raw), body)
+    head, tail = _common_ends(seen(raw), body)
     middle = body[head : len(body) - tail]
     # Bytes that are not UTF-8 look alike, so those that are kept are matched up by their order.
     unseen = _SURROGATE.findall(raw[head : len(raw) - tail])
