@@ -7,7 +7,6 @@ from minutebook.team.snapshots.changes import Diff
 from minutebook.team.state import Job, TaskState, Work
 
 MAX_DIFF = 40_000  # characters; `read_diff` has the rest
-NEEDS_DIFF = ("document", "debug", "review", "report")
 NEEDS_LAYOUT = ("intake", "plan", "design", "code")
 _LISTED = 50
 
@@ -18,7 +17,7 @@ _ORDERS: dict[t.Duty, str] = {
     "plan": "Decide how to meet this request.",
     "design": "Answer the Leader's question with a design.",
     "code": "Make this change.",
-    "document": "Bring the documentation up to date with this change.",
+    "document": "Make the changes to the documentation that the plan leaves to you.",
     "debug": "The tests fail after this change. Find out why.",
     "fix": "The tests fail. Fix the cause.",
     "review": "Review this change.",
@@ -42,6 +41,12 @@ def brief(state: TaskState, job: Job, diff: Diff | None, layout: str | None) -> 
     ]
     body = [f"<{name}>\n{text.strip()}\n</{name}>" for name, text in sections if text]
     return "\n\n".join([*body, _order(state, work, job)])
+
+
+def needs_diff(state: TaskState, job: Job) -> bool:
+    if job.duty in ("fix", "revise"):  # a Coder knows only its own edits
+        return "docs" in state.seats or "coder-2" in state.seats
+    return job.duty in ("document", "debug", "review", "report")
 
 
 def note(text: str) -> str:
@@ -77,8 +82,6 @@ def _particulars(state: TaskState, work: Work, job: Job) -> Iterator[Section]:
         yield "plan", _plan(plan, work)
     if duty in ("plan", "code"):
         yield "tests", _tests_at_the_start(state, work)
-    elif duty == "document" and plan:
-        yield "documentation_needed", plan.docs
     elif duty in ("debug", "fix"):
         yield "tests", _failure(state, work)
         yield "diagnosis_by_the_debugger", work.diagnosis
@@ -86,7 +89,7 @@ def _particulars(state: TaskState, work: Work, job: Job) -> Iterator[Section]:
         yield "review", feedback
     elif duty == "review":
         yield "your_last_review", feedback
-    else:
+    elif duty == "report":
         yield "what_the_coders_said", "\n\n".join(work.built.values())
         yield "review", feedback
     if duty in ("debug", "review", "report"):
@@ -101,6 +104,8 @@ def _plan(plan: t.Planned, work: Work) -> str:
         lines += ["", f"Step {number}: {step.title}", step.instructions]
         lines += [f"Files: {', '.join(step.files)}"] if step.files else []
         lines += [f"Done. Its Coder said: {work.built[number]}"] if number in work.built else []
+    if plan.docs:
+        lines += ["", f"Left to the Docs writer, after the steps: {plan.docs}"]
     return "\n".join(lines)
 
 

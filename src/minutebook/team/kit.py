@@ -40,7 +40,7 @@ def kit(
             return [workspace.only(*_READ, "shell"), *skills, _read_diff(diff)]
         case "docs":
             return [workspace.only(*_READ, *_WRITE), *skills, _read_diff(diff), *others]
-    return [workspace, *skills, *others]
+    return [workspace, *skills, _read_diff(diff), *others]
 
 
 def _read_diff(diff: Callable[[], Awaitable[Diff]]) -> Tool[..., Any]:

@@ -162,7 +162,7 @@ def _report(
         status="failure" if failure else "success" if ending else "waiting",
         final_state=final,
         failure_reason=failure.cause if failure else None,
-        summary="" if failure else work.summary or (ending and ending.detail) or _last_word(work),
+        summary=(work.summary or ending.detail or _last_word(work)) if ending and not code else "",
         retries=retries,
         touched_files=list(end.files) if end else so_far,
         uncovered_files=list(end.uncovered) if end else [],

@@ -82,7 +82,7 @@ class Site:
         return team.agent(role, job.duty, tools, self._setting)
 
     async def brief(self, state: TaskState, job: Job) -> str:
-        diff = await self._diff_of_request(state)() if job.duty in briefs.NEEDS_DIFF else None
+        diff = await self._diff_of_request(state)() if briefs.needs_diff(state, job) else None
         is_new_here = job.duty in briefs.NEEDS_LAYOUT and state.seats[job.seat].spend == Spend()
         layout = await threads.call(setting.layout, self.root) if is_new_here else None
         return briefs.brief(state, job, diff, layout)
