@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
-from temporal_server import Temporal
+from cluster.temporal_server import Temporal
 
 from minutebook import Runtime
 

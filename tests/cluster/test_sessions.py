@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from cluster.helpers import refund, stand_in, status
 from support import Latch, echo, entries, eventually, interrupt, relay, reply, results, said
 
 from minutebook import (
@@ -22,24 +23,6 @@ from minutebook import (
 )
 from minutebook.rooms import Bot, RoomConfig
 from minutebook.testing import ScriptedModel, call
-
-
-@tool(approval=True)
-async def refund() -> str:
-    """Refund."""
-    return "refunded"
-
-
-def stand_in(agent):
-    """The client's copy, whose model fails the test if it is ever asked."""
-    return agent.replace(model=ScriptedModel())
-
-
-async def status(session, wanted):
-    async def has_it():
-        return (await session.info()).status == wanted
-
-    await eventually(has_it, 40)
 
 
 async def test_a_client_follows_the_worker_that_has_its_agent(join, client):

@@ -99,6 +99,12 @@ class Answered(Entry, HasParts, frozen=True, tag="answered"):
     parts: tuple[Content, ...] = ()
 
 
+class SubagentCalled(Entry, frozen=True, tag="subagent_called"):
+    """The child that another worker drives for this call has a request, or has come to rest."""
+
+    call: str
+
+
 # What only the driver appends.
 
 
@@ -316,6 +322,17 @@ class SubagentParked(RunEntry, frozen=True, tag="subagent_parked"):
 
     call: str
     requests: tuple[str, ...]
+
+
+class SubagentAway(RunEntry, frozen=True, tag="subagent_away"):
+    """Another worker has the child. Nothing up to seq `seen` is a reason to look at it again."""
+
+    call: str
+    seen: int
+
+
+class SubagentsAwaited(RunEntry, frozen=True, tag="subagents_awaited"):
+    """The run has nothing to do but wait for other workers, so its own lets go."""
 
 
 class SubagentFinished(ToolFinished, frozen=True, tag="subagent_finished"):

@@ -31,13 +31,21 @@ logger = logging.getLogger("minutebook")
 class Children(Protocol):
     """The runtime's way of running child sessions."""
 
-    async def delegate(self, scope: Scope, ref: str, cleared: Cleared) -> list[Entry]: ...
+    async def delegate(
+        self, scope: Scope, ref: str, cleared: Cleared, spreads: bool
+    ) -> list[Entry]: ...
 
     async def dismiss(self, stage: Stage, scope: Scope | None, ref: str) -> list[Entry]: ...
 
 
+class Driven(Stage, Protocol):
+    @property
+    def spreads(self) -> bool:
+        """Whether other workers drive its subagents."""
+
+
 class Runner:
-    def __init__(self, stage: Stage, children: Children) -> None:
+    def __init__(self, stage: Driven, children: Children) -> None:
         self.parent: Scope | None = None
         self._stage = stage
         self._view = stage.view
@@ -86,6 +94,7 @@ class Runner:
             failure=_errored(scope.run, scope.failure) if scope and scope.failure else None,
             imported=session.imported,
             background=background,
+            spreads=self._stage.spreads,
         )
         step = next_step(state, here)
         return self._carry_out(step, scope) if isinstance(step, Do) else step
@@ -171,7 +180,8 @@ class Runner:
                 cleared = gates.admit(scope, call, call.arguments)
             except InvalidArguments as error:
                 return Step([refusal(run.seq, ref, call, "invalid", str(error))])
-            if gates.needs_review(scope, scope.agent.toolbox[call.name]):
+            is_running = call.away and self._stage.spreads  # this is only a look at it
+            if not is_running and gates.needs_review(scope, scope.agent.toolbox[call.name]):
                 return _step(
                     scope, ref, partial(gates.review, scope, ref, call, cleared), eager=True
                 )
@@ -187,7 +197,9 @@ class Runner:
             return Step([*ruled, e.ToolStarted(*start), asked])
         if isinstance(tool, Subagent):
             started: Entry = e.SubagentStarted(*start, f"{self._view.session.uid}-{ref}")
-            body: Perform = partial(self._children.delegate, scope, ref, cleared)
+            body: Perform = partial(
+                self._children.delegate, scope, ref, cleared, self._stage.spreads
+            )
         else:
             started, body = (
                 e.ToolStarted(*start),

@@ -12,6 +12,7 @@ from minutebook.models.protocol import Finish
 
 FINISHED = ("completed", "cancelled", "stopped", "limit")
 LONG_RESULT = 50_000  # characters, beyond which the model sees only a result's head and tail
+LOOK_IN_SECONDS = 300  # on children that are away, in case Temporal has lost them
 
 
 class OpenCall(Struct, omit_defaults=True):
@@ -28,6 +29,12 @@ class OpenCall(Struct, omit_defaults=True):
     child: str | None = None
     parked: tuple[str, ...] = ()
     relayed: dict[str, e.Answered] = {}  # answers to the child's requests
+    away: int = 0  # if another worker has the child: the seq up to which that was seen to
+    news: int = 0  # the seq of the last reason to look at it
+
+    @property
+    def is_away(self) -> bool:
+        return self.away > 0 and self.away >= self.news
 
 
 class Run(Struct, omit_defaults=True):
@@ -47,6 +54,7 @@ class Run(Struct, omit_defaults=True):
     limit: e.LimitReached | None = None
     stopped: str | None = None
     resting: e.RunRested | None = None
+    awaiting_until: float | None = None  # set while it only waits for children that are away
     calls: dict[str, OpenCall] = {}
     # Of the round in progress:
     round: int = 0  # 0 between rounds
@@ -69,7 +77,7 @@ class Run(Struct, omit_defaults=True):
 class AgentState(Struct, omit_defaults=True):
     """It holds no history, so it stays small however long the session grows."""
 
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     setup: e.Setup | None = None
     setup_seq: int = 0
@@ -144,6 +152,8 @@ class AgentState(Struct, omit_defaults=True):
             return Standing(status, 0.0, self.queue[behind]) if behind else Standing(status)
         if rest := self.rest:
             return Standing(rest, self.timer(), self.queue[current])
+        if self.run and (until := self.run.awaiting_until):
+            return Standing("queued", min(until, self.timer() or until), self.queue[current])
         return Standing("running" if self.run else "queued", 0.0, self.queue[current])
 
     def apply(self, entry: Entry) -> None:
@@ -154,7 +164,7 @@ class AgentState(Struct, omit_defaults=True):
         elif (run := self.run) is None or run.seq != entry.run:
             raise ValueError("an entry lies outside its run")
         else:
-            run.resting = None
+            run.resting = run.awaiting_until = None
             if ref := getattr(entry, "call", None):
                 _expect(ref in run.calls, "a call is not open")
                 self._apply_to_call(run, ref, entry)
@@ -185,6 +195,12 @@ class AgentState(Struct, omit_defaults=True):
                     self.halted.pop(seq, None)
                 self._supersede(before=max(entry.runs, default=0))
                 self.paused &= not entry.unpause
+                self._rouse()
+                for call in self.run.calls.values() if self.run else ():
+                    if call.child:  # which is to be resumed in its turn
+                        call.away, call.news = 0, entry.seq
+            case e.SubagentCalled() if self.run and entry.call in self.run.calls:
+                self.run.calls[entry.call].news = entry.seq
                 self._rouse()
             case e.Answered():
                 _expect(entry.request in self.requests, "an answer has no open request")
@@ -255,6 +271,8 @@ class AgentState(Struct, omit_defaults=True):
                 self._halt(run.seq, entry)
             case e.RunRested():
                 run.resting = entry
+            case e.SubagentsAwaited():
+                run.awaiting_until = entry.at + LOOK_IN_SECONDS
             case e.RunEnded():
                 self.run, self.last, self.spent = None, entry, self.spent + run.spend
                 self._forget(run.seq)
@@ -284,7 +302,9 @@ class AgentState(Struct, omit_defaults=True):
             case e.SubagentSpent():
                 run.child_spend[ref] = entry.spend
             case e.SubagentParked():
-                call.parked = entry.requests
+                call.parked, call.away = entry.requests, 0
+            case e.SubagentAway():
+                call.parked, call.away = (), entry.seen
 
     def _rewrite(self, run: Run, entry: e.Rewritten) -> None:
         if entry.keep == 0:
@@ -309,7 +329,7 @@ class AgentState(Struct, omit_defaults=True):
         if call is None:
             return
         if call.child:
-            call.relayed[request.id] = answer
+            call.relayed[request.id], call.news = answer, answer.seq
             return
         call.request, call.answer, call.cleared_at = None, answer, answer.seq
         if answer.arguments:
@@ -320,7 +340,7 @@ class AgentState(Struct, omit_defaults=True):
 
     def _rouse(self) -> None:
         if self.run:
-            self.run.resting = None
+            self.run.resting = self.run.awaiting_until = None
 
     def _halt(self, seq: int, cause: e.Interrupted | e.RunErrored) -> None:
         if seq in self.queue and seq not in self.cancelling:

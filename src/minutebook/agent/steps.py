@@ -34,6 +34,7 @@ class Here(Struct):
     failure: e.RunErrored | None = None  # held back until the run's other work is done
     imported: int = 0  # entries up to this seq came from a file, and vouch for nothing
     background: bool = False  # queued messages have nobody else to speak up for them
+    spreads: bool = False  # other workers drive its subagents
 
 
 class Do(Struct):
@@ -121,7 +122,9 @@ def _start(state: AgentState, seq: int, setup: e.Setup | None) -> Step:
 
 
 def _advance(state: AgentState, run: Run, setup: e.Setup, here: Here) -> Next:
-    if run.stopped is not None:
+    # Children on other workers are waited for, as running calls are.
+    away = [ref for ref, call in run.calls.items() if call.away] if here.spreads else ()
+    if run.stopped is not None and not away:
         return _wind_down(run, here, "stopped", run.stopped, abort=False)
     if run.limit and run.limit.limit != "rounds":
         return _wind_down(run, here, "limit", run.limit.reason, abort=True, limit=run.limit.limit)
@@ -130,14 +133,20 @@ def _advance(state: AgentState, run: Run, setup: e.Setup, here: Here) -> Next:
         return _record(e.LimitReached(run.seq, "seconds", f"reached the deadline of {seconds:g} s"))
     if here.failure:
         return None if here.busy else _record(here.failure)
-    if here.paused:
+    if here.paused and not away:
         return None
+    if away and run.awaiting_until:
+        is_time = here.now >= run.awaiting_until
+        return Step([e.SubagentCalled(ref) for ref in away]) if is_time else None
     if not here.ready:
         return None if here.busy else Do("prepare", run)
     if state.setup != setup or state.setup_seq <= here.imported:
         return None if here.busy else _record(e.AgentChanged(setup))
+    if away and (here.paused or run.stopped is not None):
+        back = [ref for ref in away if not run.calls[ref].is_away and ref not in here.busy]
+        return Do("start_calls", run, back) if back else None
     if run.calls:
-        return _next_for_calls(run, here.busy, setup)
+        return _next_for_calls(run, here, setup)
     if here.busy:
         return None
     if run.round and run.replied:
@@ -173,7 +182,8 @@ def _joining(state: AgentState) -> dict[int, str]:
     return {seq: text for seq, text in state.steering.items() if seq not in stays}
 
 
-def _next_for_calls(run: Run, busy: Collection[str], setup: e.Setup) -> Next:
+def _next_for_calls(run: Run, here: Here, setup: e.Setup) -> Next:
+    busy = here.busy
     if orphans := [
         r for r, call in run.calls.items() if call.child and call.name not in setup.tools
     ]:
@@ -197,7 +207,7 @@ def _next_for_calls(run: Run, busy: Collection[str], setup: e.Setup) -> Next:
             break
         if not _is_blocked(call):
             active += 1
-            if ref not in busy:
+            if ref not in busy and not (here.spreads and call.is_away):
                 ready.append(ref)
         if alone:
             break
@@ -258,6 +268,8 @@ def _wind_down(
 
 
 def _rest(run: Run, here: Here) -> Next:
+    if here.spreads and any(call.away for call in run.calls.values()):
+        return None if run.awaiting_until else _record(e.SubagentsAwaited(run.seq))
     if run.resting:
         return None
     status: Literal["paused", "waiting"] = "paused" if here.paused else "waiting"

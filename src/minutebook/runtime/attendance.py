@@ -67,6 +67,15 @@ class Attendance:
             status = "queued" if state.queue else state.last.status if state.last else None
             caller.asked_at = await self._host.add(view.session, resumed, status, ["running"])
 
+    def find_outcome(self, view: View[AgentState]) -> bool:
+        """Take the outcome of a session that has come to rest elsewhere, if it has."""
+        state = view.state
+        halt = state.halted.get(state.current or 0)
+        resting = state.run.resting if state.run and state.rest else None
+        failed = halt if isinstance(halt, RunErrored) else None
+        self._view, self._caller.outcome = view, (failed or resting) if state.queue else state.last
+        return self._caller.outcome is not None
+
     async def see_out(self, view: View[AgentState], runs: Sequence[int], seq: int) -> None:
         """Drive to their end the runs that the entry at `seq` cancelled."""
         self._start_at(view, list(runs))

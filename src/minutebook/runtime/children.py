@@ -96,6 +96,22 @@ class Child:
             if relay:
                 relay.cancel()
 
+    async def look(self, agent: Agent[Any], is_away: bool) -> Result[Any] | None:
+        """Like `run`, but leave the driving to a worker, and give None until that is done."""
+        await self._pass_answers_down()
+        attendance = Attendance(self._host, self._live, agent, streams=False)
+        view = await self._host.view(self._live.view.id)
+        await self._live.driver.reach(view.head)
+        self.report()
+        if (is_away or not view.state.queue) and attendance.find_outcome(view):
+            return await attendance.result()
+        await attendance.resume(view)
+        if not is_away and view.state.run and any(c.away for c in view.state.run.calls.values()):
+            await self._host.add(view.session, e.Resumed(()))  # for its own children's sake
+        assert self._host.fleet
+        await self._host.fleet.waker.insist(view.session)
+        return None
+
     async def has(self, id: str) -> bool:
         """Whether the message of an unfinished run, or of the last finished one, has this id."""
         view = await self._host.view(self._live.view.id)

@@ -1,4 +1,4 @@
-"""Subagents: child sessions, which the process that drives their parent drives too.
+"""Subagents: child sessions, which their parent's process drives too, or in a fleet any worker.
 
 A child's id comes from its parent's call, so repeating any step after a crash finds the same one.
 """
@@ -25,8 +25,10 @@ class Delegation:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    async def delegate(self, scope: Scope, ref: str, cleared: Cleared) -> list[Entry]:
-        call = scope.current.calls[ref]
+    async def delegate(
+        self, scope: Scope, ref: str, cleared: Cleared, spreads: bool
+    ) -> list[Entry]:
+        call, seen = scope.current.calls[ref], scope.view.head
         context = calls.call_context(scope, ref)
         outcome = await calls.execute(scope.agent.toolbox[call.name], cleared.arguments, context)
         if not outcome.error and is_blank(to_content(outcome.value[1])):
@@ -35,17 +37,20 @@ class Delegation:
             return await calls.finish(scope, ref, call, outcome)
         agent = scope.agent.adopt(outcome.value[0])
         with self._child(scope.stage, scope, ref) as child:
-            task = Message("user", to_content(outcome.value[1]))
-            task, _ = await agent.redaction.run(hooks.before_store, scope.context, task)
-            await child.send(agent, e.MessageSent(to_content(task.text), agent.name))
+            if not (is_away := call.away > 0):
+                task = Message("user", to_content(outcome.value[1]))
+                task, _ = await agent.redaction.run(hooks.before_store, scope.context, task)
+                await child.send(agent, e.MessageSent(to_content(task.text), agent.name))
             try:
-                result = await child.run(agent)
+                result = await (child.look(agent, is_away) if spreads else child.run(agent))
             except RunFailed as failure:
                 if failure.kind not in FINAL_FAILURES:
                     raise RunFailed(f"subagent {agent.name}: {failure}", failure.kind) from failure
                 await child.cancel(agent, str(failure))
                 outcome = calls.Outcome(f"The subagent failed: {failure}", "failed")
                 return await calls.finish(scope, ref, call, outcome)
+        if result is None:
+            return [e.SubagentAway(scope.run, ref, seen)]
         if result.status in ("waiting", "paused"):
             awaited = [each.id for each in result.pending if result.status == "waiting"]
             return [e.SubagentParked(scope.run, ref, tuple(awaited))]
@@ -67,7 +72,8 @@ class Delegation:
         # Derived anew, never read from the journal: an imported one could name anyone's session.
         with self._host.hold(f"{stage.view.session.uid}-{ref}") as live:
             child = Child(self._host, live, _tie(stage, ref))
-            live.runner.parent = scope
+            if not live.assigned:  # or this very worker has it too
+                live.runner.parent = scope
             if scope:
                 scope.children[ref] = child
             try:

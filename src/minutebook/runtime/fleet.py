@@ -1,19 +1,27 @@
 """A runtime's part in a fleet: it wakes the workers, and in the background it is one of them."""
 
+import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
+from minutebook.agent import entries as e
+from minutebook.agent.events import SubagentEvent
+from minutebook.agent.live import LiveSession
 from minutebook.cluster import Held, Next
 from minutebook.cluster.waker import Waker
 from minutebook.cluster.worker import Worker
 from minutebook.engine.driver import Driver
 from minutebook.errors import ConfigError, RunFailed, SessionNotFound
+from minutebook.journal.entry import Entry
 from minutebook.journal.store import SessionInfo
+from minutebook.runtime.ancestry import Ancestry
 from minutebook.runtime.host import MAX_BACKGROUND_SESSIONS, Host
 
 __all__ = ["Fleet", "Waker"]
+
+_NOT_SHOWN = (Entry, SubagentEvent, Exception)
 
 
 class Fleet:
@@ -46,7 +54,7 @@ class Fleet:
             with host.hold_as(info.kind, info.id) as live:
                 await live.driver.reach(info.head)
                 self._drivers[uid] = live.driver
-                return await self._drive(live, info, force)
+                return await (self._drive_child if info.parent else self._drive)(live, info, force)
         except SessionNotFound:
             return None
         finally:
@@ -59,7 +67,7 @@ class Fleet:
     async def _drive(self, live: Any, info: SessionInfo, force: bool) -> Next | None:
         live.due = True
         if is_wanted := live.wanted(live.view.state):
-            await self.take_turn(live.driver, force)
+            await self._take_turn(live.driver, force)
         standing = live.view.state.standing()
         if standing.wake_at is None:
             return None
@@ -68,7 +76,61 @@ class Fleet:
             raise ConfigError("this worker lacks an agent or a model that it needs")
         return after
 
-    async def take_turn(self, driver: Driver[Any], force: bool) -> None:
+    async def _drive_child(self, live: LiveSession, info: SessionInfo, force: bool) -> Next | None:
+        with Ancestry(self._host) as above:
+            await above.load(info)
+            state, root = live.view.state, above.links[0][0].view.state
+            if not above.is_awaited():
+                return None
+            listed_as = root.queue[root.current or 0]
+            if state.pending and not state.rest:  # a crash may have come before the call
+                await self._call_parent(above)
+            if state.queue and not state.rest and not state.halted:
+                await self._take_child(live, above, force)
+            if not above.is_awaited():  # look again, as a wake for a resume may have been spared
+                return Next(0, listed_as)
+            if not state.queue or state.rest or state.halted:
+                await self._call_parent(above)
+                return None
+            return Next(max((state.standing().wake_at or 0) - time.time(), 0), listed_as)
+
+    async def _take_child(self, live: LiveSession, above: Ancestry, force: bool) -> None:
+        failures: list[Exception] = []
+        calling: list[asyncio.Task[None]] = []
+
+        def on_news(events: Iterable[Any]) -> None:
+            failures.extend(event for event in events if isinstance(event, Exception))
+            live.driver.poke()
+
+        def on_events(events: Iterable[Any]) -> None:
+            for event in events:
+                if isinstance(event, e.Requested):
+                    calling.append(asyncio.create_task(self._call_parent(above)))
+                # Those of its own children are shown above by the workers that have them.
+                if isinstance(event, e.RunEntry) or not isinstance(event, _NOT_SHOWN):
+                    above.show(agent.name, event)
+
+        agent, live.runner.parent = await above.rebuild()
+        live.assigned = lambda: agent if above.is_awaited() and not failures else None
+        for each, _ in above.links:
+            above.watch(each, on_news)
+        above.watch(live, on_events)
+        try:
+            await self._take_turn(live.driver, force)
+        finally:
+            live.assigned = None
+            live.runner.forget()
+            await asyncio.gather(*calling, return_exceptions=True)
+        if failures:
+            raise failures[0]
+
+    async def _call_parent(self, above: Ancestry) -> None:
+        """Before the activity ends, so that Temporal has it done again after a crash."""
+        parent, ref = above.links[-1]
+        await self._host.add(parent.view.session, e.SubagentCalled(ref))
+        await self.waker.insist(parent.view.session)
+
+    async def _take_turn(self, driver: Driver[Any], force: bool) -> None:
         store = self._host.store
         if driver.driving or not (claim := await store.claim(driver.view.session, force)):
             raise Held
