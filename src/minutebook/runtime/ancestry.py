@@ -5,6 +5,7 @@ The sessions above it are followed all the while, so a pause, cancel or spend co
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from minutebook.agent import builtin, calls, gates, opening
@@ -133,7 +134,7 @@ class _Above(Scope):
     ) -> None:
         assert live.view.state.run
         super().__init__(live, Conversation(live.view), lead, given, live.view.state.run, parent)
-        self._spend = lambda: ancestry.run_spend(live)
+        self._spend = partial(ancestry.run_spend, live)
 
     def spend(self) -> Spend:
         return self._spend()
