@@ -233,6 +233,20 @@ async def test_a_write_whose_answer_is_lost_is_made_and_reported_once(postgres_u
     assert await unanswered(store.delete(ids=["s"])) == ["s"] and wire.lost == 5
 
 
+async def test_a_write_that_outlasts_its_connection_is_made_once(
+    postgres_url, stack, opened, neighbour
+):
+    wire = await stack.enter_async_context(Wire(postgres_url))
+    store, app = await opened(wire.url), await neighbour(postgres_url)
+    info = await created(store)
+    await app.execute("ALTER TABLE entries ADD CHECK (pg_sleep(1.5)::text = '') NOT VALID")
+    adding = asyncio.create_task(store.add(info, b"slow"))
+    await eventually(lambda: app.fetch("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+    wire.cut()
+    wire.is_cut = False
+    assert (await adding)[0] == 2 and await bodies(store) == [b"first", b"slow"]
+
+
 async def test_a_long_outage_is_an_error_and_leaves_the_session_free(postgres, stack):
     url, latch = postgres.url(timeout=0.5), Latch()
     wire = await stack.enter_async_context(Wire(url))

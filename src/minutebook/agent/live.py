@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from minutebook.agent.caller import Caller
 from minutebook.agent.events import Event, ReplyDiscarded
 from minutebook.agent.runner import Children, Runner
 from minutebook.agent.scope import Overseer
+from minutebook.agent.screen import SessionScreen
 from minutebook.agent.state import AgentState
 from minutebook.agent.tap import Tap
 from minutebook.engine.driver import Driver
@@ -22,7 +22,7 @@ from minutebook.engine.machine import Step
 from minutebook.engine.view import View
 from minutebook.journal.entry import Entry
 from minutebook.journal.store import SessionInfo, Store
-from minutebook.models.protocol import Delta, Shared, ToolCallDelta
+from minutebook.models.protocol import Delta, Shared
 
 # How long a run that was sent to another agent is left for a process that has that agent.
 FOREIGN_RUN_GRACE_SECONDS = 1.0
@@ -63,8 +63,7 @@ class LiveSession:
         self.assigned: Callable[[], Agent[Any] | None] | None = None
         self._home = home
         self._callers: dict[int, list[Caller]] = {}
-        self._deltas: list[Delta] = []  # of the reply being written, for those who join late
-        self._writing = 0  # the run that live events belong to
+        self._screen = self.driver.relay.screen = SessionScreen(self.view, self._show)
         self._foreign: tuple[int, float] = (0, 0.0)
 
     # For callers.
@@ -86,15 +85,18 @@ class LiveSession:
                         return
         await self.driver.loaded()  # raises if the driver has stopped meanwhile
         self._callers.setdefault(caller.run, []).append(caller)
+        if caller.streams:
+            self.driver.relay.follow()
         if caller.run == state.current:
-            for delta in self._deltas:
+            for delta in self._screen.deltas:
                 caller.take_delta(delta)
         self.driver.poke()
 
     def follow(self, after: int) -> Follower:
         """A new follower, who gets the reply so far between the stored events and the live ones."""
         self.driver.followers.add(follower := Follower(self.view, after))
-        follower.push(_joined(self._deltas))
+        follower.push(self._screen.draft())
+        self.driver.relay.follow()
         return follower
 
     async def review(self, caller: Caller) -> None:
@@ -148,7 +150,7 @@ class LiveSession:
         return self._agent_for(current, state) is not None
 
     def decide(self, state: AgentState, busy: Collection[str]) -> Step | None:
-        current = self._writing = state.current or 0
+        current = self._screen.run = state.current or 0
         agent = self._agent_for(current, state) if current else None
         return self.runner.decide(state, busy, agent, self._has_one_behind(state))
 
@@ -187,28 +189,37 @@ class LiveSession:
         self.driver.record(entry)
 
     def emit_delta(self, delta: Delta) -> None:
-        self._deltas.append(delta)
-        for caller in self._callers.get(self._writing, ()):
+        self._screen.deltas.append(delta)
+        for caller in self._callers.get(self._screen.run, ()):
             caller.take_delta(delta)
         if self.driver.followers or self._home.broadcast.subscribers:
             self._publish(delta)
+        self.driver.relay.send(delta)
 
     def emit(self, event: Event) -> None:
         if isinstance(event, ReplyDiscarded):
-            if not self._deltas:
+            if not self._screen.deltas:
                 return
-            self._deltas = []
-        for caller in self._callers.get(self._writing, ()):
+            self._screen.deltas = []
+        for caller in self._callers.get(self._screen.run, ()):
             caller.take_live(event)
         self._publish(event)
+        self.driver.relay.send(event)
+
+    def _show(self, event: Event) -> None:
+        if isinstance(event, Delta):
+            self.emit_delta(event)
+        else:
+            self.emit(event)
 
     def _publish(self, event: Event) -> None:
         self.driver.publish((event,))
-        self._home.broadcast.publish(self.view.session, (event,))
+        if self.driver.driving:  # and it is not another process's
+            self._home.broadcast.publish(self.view.session, (event,))
 
     def _route(self, entry: e.RunEntry) -> None:
         if isinstance(entry, e.Replied):
-            self._deltas = []
+            self._screen.deltas = []
         elif isinstance(entry, e.Steered):
             for caller in self._callers.pop(entry.message, ()):
                 caller.run = entry.run
@@ -263,11 +274,3 @@ class LiveSession:
             self._foreign = (run, time.monotonic() + FOREIGN_RUN_GRACE_SECONDS)
             asyncio.get_running_loop().call_later(FOREIGN_RUN_GRACE_SECONDS * 1.1, self.driver.poke)
         return time.monotonic() > self._foreign[1]
-
-
-def _joined(deltas: Iterable[Delta]) -> Iterator[Delta]:
-    """One by one, a long reply's deltas would overflow the follower's buffer."""
-    for _, group in groupby(deltas, lambda each: (type(each), getattr(each, "index", 0))):
-        run = list(group)
-        field = "arguments" if isinstance(run[0], ToolCallDelta) else "text"
-        yield replace(run[-1], **{field: "".join([getattr(each, field) for each in run])})

@@ -12,6 +12,7 @@ from minutebook import threads
 from minutebook.engine import instant
 from minutebook.engine.feed import Follower
 from minutebook.engine.machine import Machine, S, Work
+from minutebook.engine.relay import Relay
 from minutebook.engine.signal import Signal
 from minutebook.engine.view import View
 from minutebook.errors import RunFailed, StoreError
@@ -34,6 +35,7 @@ class Driver(Generic[S]):
     def __init__(self, view: View[S], machine: Machine[S]) -> None:
         self.view = view
         self.followers: set[Follower] = set()
+        self.relay = Relay(view)
         self.holders = 0
         self.draining = False  # what runs may finish and is recorded, but nothing new starts
         self.may_claim = True  # in a fleet it is handed its claim instead
@@ -126,6 +128,7 @@ class Driver(Generic[S]):
         stop_watching = self.view.store.watch(self.view.id, self._notice)
         try:
             await self.view.load()
+            self.relay.connect()
             self._loaded.set()
             await self._follow()
         except Exception as error:
@@ -162,7 +165,7 @@ class Driver(Generic[S]):
                 return
 
     def _notice(self, position: Position) -> None:
-        view = self.view
+        view, self.relay.told = self.view, position
         # A commit of our own that is in flight finds out by itself whether it was overtaken.
         known = max(view.head, self._committing)
         if position != (view.info and (view.info.key, known)):
@@ -173,7 +176,7 @@ class Driver(Generic[S]):
         head = self.view.head
         while self._has_news:
             self._has_news = False
-            async for entries in self.view.news():
+            async for entries in self.relay.news():
                 self._announce(entries)
         return self.view.head != head
 
@@ -187,6 +190,7 @@ class Driver(Generic[S]):
             signal.set()
 
     async def _hold_claim(self, claim: Claim) -> None:
+        self.relay.lead(claim.epoch)
         self._epoch = epoch = claim.epoch
         self._has_news |= claim.head > self.view.head
         self._at_rest.clear()
@@ -203,6 +207,7 @@ class Driver(Generic[S]):
             await self._abort()
             self.outcomes.clear()
             self._epoch = None
+            self.relay.lead(None)
             self._at_rest.set()
             self._wake_waiters()
 

@@ -2,6 +2,9 @@
 
 from collections.abc import AsyncGenerator, Sequence
 
+import msgspec
+
+from minutebook import jsonio
 from minutebook.engine.driver import Driver
 from minutebook.engine.feed import Follower
 from minutebook.errors import RunFailed
@@ -26,16 +29,20 @@ from minutebook.rooms.state import RoomState
 from minutebook.rooms.status import Member
 
 _FRAMES_KEPT = 256
+_SPOKEN = msgspec.json.Decoder(Token | TurnReset)
+_PRESENT = msgspec.json.Decoder(list[tuple[int, Member]])
 
 
 class Audience:
     def __init__(self, driver: Driver[RoomState]) -> None:
-        self.members: dict[Follower, Member] = {}
+        self.members: dict[object, Member] = {}  # by follower, or by process and number
         self._driver = driver
         self._view = driver.view
-        self._written: list[str] = []  # of the reply in progress, for those who join late
+        self._written: list[Token] = []  # of the reply in progress, for those who join late
         self._frames: dict[tuple[int, bool], Frame | None] = {}
         self._history: Frame | None = None
+        self._elsewhere: dict[int, dict[int, Member]] = {}
+        driver.relay.screen, driver.relay.on_presence = self, self._meet
 
     def observe(self, entries: Sequence[Entry]) -> None:
         if self._written and any(isinstance(entry, r.TurnEnded) for entry in entries):
@@ -44,9 +51,11 @@ class Audience:
     def show(self, event: RoomEvent) -> None:
         """Publish an event that is only live."""
         if isinstance(event, Token):
-            self._written.append(event.token)
+            self._written.append(event)
+            self._driver.relay.send(event)
         elif isinstance(event, TurnReset):
             self._written = []
+            self._driver.relay.send(event)
         if self._driver.followers:
             self._driver.publish((to_frame(event),))
 
@@ -62,9 +71,10 @@ class Audience:
         follower = Follower(self._view, head if after is None else max(0, min(after, head)))
         follower.push([to_frame(event) for event in self._still_open(after, is_owner)])
         self._driver.followers.add(follower)
+        self._driver.relay.follow(while_driving=True)
         if member:
-            self.members[follower] = member
-            self.show(MemberJoined(member.role, member.name))
+            self._enter(follower, member)
+            self._driver.relay.declare(self._here)
         try:
             if after is None:
                 yield await self._history_at(head)
@@ -82,8 +92,60 @@ class Audience:
         finally:
             self._driver.followers.discard(follower)
             if member:
-                del self.members[follower]
-                self.show(MemberLeft(member.role, member.name))
+                self._leave(follower)
+                self._driver.relay.declare(self._here)
+
+    # For the relay.
+
+    def pack(self, event: Token | TurnReset) -> bytes:
+        return jsonio.encode(event)
+
+    def draft(self) -> list[Token]:
+        text = "".join([each.token for each in self._written])
+        return [Token(last.bot, text, last.turn) for last in self._written[-1:]]
+
+    def unpack(self, packed: bytes, in_step: bool) -> None:
+        if in_step:
+            self.show(jsonio.decode(_SPOKEN, packed))
+
+    def take_back(self) -> None:
+        for last in self._written[-1:]:
+            self.show(TurnReset(last.bot, last.turn))
+
+    def settle(self, entry: Entry) -> bool:
+        if isinstance(entry, r.BotMessage):
+            for shown in self.draft():
+                if not entry.content.startswith(shown.token):
+                    self.take_back()
+                elif rest := entry.content[len(shown.token) :]:
+                    self.show(Token(entry.bot, rest, shown.turn))
+            self._written = []
+        elif isinstance(entry, r.TurnEnded):
+            self.take_back()
+        return isinstance(entry, r.BotMessage | r.TurnEnded)
+
+    def _here(self) -> bytes:
+        here = [(id(key), each) for key, each in self.members.items() if isinstance(key, Follower)]
+        return jsonio.encode(here)
+
+    def _meet(self, peer: int, who: bytes | None) -> None:
+        before = self._elsewhere.pop(peer, {})
+        if now := dict(jsonio.decode(_PRESENT, who or b"[]")):
+            self._elsewhere[peer] = now
+        for number, member in before.items():
+            if now.get(number) != member:
+                self._leave((peer, number))
+        for number, member in now.items():
+            if before.get(number) != member:
+                self._enter((peer, number), member)
+
+    def _enter(self, key: object, member: Member) -> None:
+        self.members[key] = member
+        self.show(MemberJoined(member.role, member.name))
+
+    def _leave(self, key: object) -> None:
+        member = self.members.pop(key)
+        self.show(MemberLeft(member.role, member.name))
 
     def _still_open(self, after: int | None, is_owner: bool) -> list[RoomEvent]:
         """What a newcomer needs beyond the stored events that it is about to get."""
@@ -98,9 +160,7 @@ class Audience:
             events.append(r.TurnWaiting(turn.bot, turn.number) if turn and turn.waiting else None)
         elif turn and turn.seq <= after:
             events.append(TurnReset(turn.bot, turn.number))
-        if turn and self._written:
-            events.append(Token(turn.bot, "".join(self._written), turn.number))
-        return [event for event in events if event]
+        return [event for event in [*events, *(self.draft() if turn else ())] if event]
 
     async def _history_at(self, head: int) -> Frame:
         if not (frame := self._history) or frame.seq != head:

@@ -38,6 +38,7 @@ def parse(url: str) -> Address:
             " %40 %2F %3F %23 %5B %5D"
         )
     ours = {key: query.pop(key) for key in Address.__struct_fields__[2:] if key in query}
+    query.setdefault("application_name", "minutebook")
     dsn = f"postgresql://{parts.netloc}{parts.path}?{urlencode(query)}"
     try:
         address = msgspec.convert({"dsn": dsn, "shown": name, **ours}, Address, strict=False)

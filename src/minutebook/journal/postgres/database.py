@@ -1,6 +1,7 @@
 """Connections, waiting out an outage, and putting PostgreSQL's failures into plain words."""
 
 import asyncio
+import math
 import socket
 import time
 from collections.abc import Coroutine
@@ -27,7 +28,9 @@ _SETTINGS = """
 """
 # A lost connection, a server that stops or starts, no free connection, and a demoted primary.
 _OUTAGES = ("08", "57P", "53300", "25006")
+_UNREACHABLE = "cannot be reached; check its address and that PostgreSQL is up, then resume"
 _CAUSES = {
+    "25006": "is read-only; give the address of the primary",
     "28": "refused the login; check the user and the password",
     "3D000": "has no such database; create it, or check its name",
     "42501": "needs a right that its user lacks; grant CREATE on the database, or own the schema",
@@ -61,7 +64,7 @@ class Database:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.down_since: float | None = None
-        self._is_open = False
+        self._is_open = self._is_closing = False
         self._is_direct = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -85,6 +88,8 @@ class Database:
         return first
 
     async def finish(self) -> None:
+        """Wait for the statements under way, but no longer for a database that is down."""
+        self._is_closing = True
         while self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -99,7 +104,7 @@ class Database:
             timeout=self.address.connect_timeout,
             connection_class=Connection,
             statement_cache_size=statement_cache_size,
-            server_settings={"application_name": "minutebook"},
+            command_timeout=self.address.timeout,
             **where,
         )
 
@@ -122,6 +127,7 @@ class Database:
 
     async def patiently(self, query: str, *values: object) -> list[Any]:
         """Repeat a statement until the database is back, so it has to be safe to repeat."""
+        since = math.inf
         while True:
             try:
                 return await self.once(query, *values)
@@ -131,7 +137,8 @@ class Database:
                 if not is_outage(error):
                     raise
                 self.down_since = self.down_since or time.monotonic()
-                if time.monotonic() - self.down_since > self.address.timeout:
+                since = min(since, self.down_since)  # others may get through where this cannot
+                if self._is_closing or time.monotonic() - since > self.address.timeout:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -140,9 +147,7 @@ class Database:
             raise StoreError(f"the store {self.address} is closed")
         async with self._pool.acquire() as connection:
             try:
-                rows = await connection.fetch(
-                    self.sql(query), *values, timeout=self.address.timeout
-                )
+                rows = await connection.fetch(self.sql(query), *values)
             except BaseException as error:
                 if not isinstance(error, asyncpg.PostgresError) or is_outage(error):
                     with suppress(asyncpg.InterfaceError):  # the pool has dropped it already
@@ -156,9 +161,8 @@ class Database:
 
     def explain(self, error: Exception) -> StoreError:
         code = getattr(error, "sqlstate", None) or ""
-        cause = _CAUSES.get(code) or _CAUSES.get(code[:2], "cannot be used")
-        if is_outage(error):
-            cause = "cannot be reached; check its address and that PostgreSQL is up, then resume"
+        cause = _CAUSES.get(code) or _CAUSES.get(code[:2])
+        cause = cause or (_UNREACHABLE if is_outage(error) else "cannot be used")
         # Only the first line, as the details may quote a row.
         detail = str(error).partition("\n")[0] or "no answer in time"
         return StoreError(f"the store {self.address} {cause} ({detail})")

@@ -88,6 +88,13 @@ LANGUAGE sql AS $$
             > greatest(claimed_at, date_part('epoch', now()) - 5)
 $$;
 
+CREATE FUNCTION mb.tree(root bigint) RETURNS bigint[] LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    stem text COLLATE "C" := (SELECT uid FROM mb.sessions WHERE key = root);
+BEGIN
+    RETURN root || ARRAY(SELECT key FROM mb.sessions WHERE uid > stem || '-' AND uid < stem || '.');
+END $$;
+
 -- Each owner has terms of their own in the index, so a search reads nobody else's.
 CREATE FUNCTION mb.terms(owner text, words text[]) RETURNS uuid[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(
@@ -238,7 +245,8 @@ BEGIN
             UPDATE mb.sessions SET
                 epoch = epoch + 1, holder = me, claimed_at = date_part('epoch', clock_timestamp()),
                 roll = roll + 1, watchers = mb.living(watchers), followers = mb.living(followers)
-            WHERE key = w.key AND (w.force OR holder = me OR NOT mb.is_held(holder, claimed_at, back))
+            WHERE key = w.key
+                AND (w.force OR holder = me OR NOT mb.is_held(holder, claimed_at, back))
             RETURNING * INTO s;
             answer := s.epoch;
             IF NOT FOUND THEN
@@ -251,22 +259,20 @@ BEGIN
             RETURNING * INTO s;
         WHEN 'attend' THEN
             UPDATE mb.sessions SET roll = roll + 1,
-                watchers = mb.living(array_remove(watchers, me) || CASE WHEN w.level > 0 THEN me END),
-                followers = mb.living(array_remove(followers, me) || CASE WHEN w.level > 1 THEN me END)
+                watchers = mb.living(
+                    array_remove(watchers, me) || CASE WHEN w.level > 0 THEN me END),
+                followers = mb.living(
+                    array_remove(followers, me) || CASE WHEN w.level > 1 THEN me END)
             WHERE key = w.key RETURNING * INTO s;
         WHEN 'lock' THEN
-            PERFORM FROM mb.sessions root JOIN mb.sessions part
-                ON part.uid >= root.uid AND part.uid < root.uid || '.'
-            WHERE root.key = ANY (w.keys) ORDER BY part.key FOR UPDATE OF part;
+            tree := ARRAY(SELECT unnest(mb.tree(root)) FROM unnest(w.keys) root);
+            PERFORM FROM mb.sessions WHERE key = ANY (tree) ORDER BY key FOR UPDATE;
         WHEN 'delete' THEN
             SELECT * INTO s FROM mb.sessions WHERE key = w.key
                 AND (w.statuses IS NULL OR status = ANY (w.statuses))
                 AND (w.at IS NULL OR updated_at <= w.at);
             refusal := CASE WHEN NOT FOUND THEN 'missing' END;
-            tree := ARRAY(
-                SELECT key FROM mb.sessions
-                WHERE uid = s.uid OR uid > s.uid || '-' AND uid < s.uid || '.'
-            );
+            tree := mb.tree(s.key);
             DELETE FROM mb.sessions WHERE key = ANY (tree);
             DELETE FROM mb.entries WHERE key = ANY (tree);
             DELETE FROM mb.input_ids WHERE key = ANY (tree);

@@ -13,6 +13,7 @@ from minutebook.journal.postgres.database import Connection, Database
 # MIGRATIONS[n] takes a schema from format n to n + 1. A released step never changes.
 MIGRATIONS = [(files(__package__) / f"format_{n}.sql").read_text("utf-8") for n in [1]]
 
+_MIGRATE_SECONDS = 24 * 3600
 # It is sent as one message, so that it runs to its end whatever becomes of this process.
 _MIGRATE = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -65,4 +66,4 @@ async def prepare(db: Database, connection: Connection) -> bytes:
             version=version,
         )
         with suppress(asyncpg.RaiseError):
-            await connection.execute(guard + db.sql(MIGRATIONS[version]))
+            await connection.execute(guard + db.sql(MIGRATIONS[version]), timeout=_MIGRATE_SECONDS)

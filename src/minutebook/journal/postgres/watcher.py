@@ -133,7 +133,7 @@ class Watcher:
         if watch.peers or (new and new.followers):
             were = watch.peers
             watch.peers = {*((new and new.followers) or ())} - {self._me}
-            for gone in were if watch.listener else ():
+            for gone in were:
                 if gone not in watch.peers and watch.listener:
                     watch.listener.part(gone)
         position = (new.key, new.head) if new else None
@@ -180,7 +180,8 @@ class Watcher:
                 if back != self._lifeline.back:  # others may have struck this process off
                     back = self._lifeline.back
                     for watch in self.watches.values():
-                        self._attend(watch, watch.level or _WATCHING)
+                        if watch.level:
+                            self._attend(watch, watch.level)
                 self._unsettled = {each for each in self._unsettled if not self._settle(each, now)}
                 if now > swept + SWEEP_SECONDS:
                     swept = now

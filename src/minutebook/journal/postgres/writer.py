@@ -4,20 +4,23 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, groupby
-from typing import Literal
+from typing import Any, Literal, TypeVar
 from zlib import crc32
 
 import asyncpg
 import msgspec
 from msgspec import Struct
 
+from minutebook.errors import StoreError
 from minutebook.journal.entry import Row
 from minutebook.journal.postgres.database import FAILURES, RETRY_SECONDS, Database, is_outage
 from minutebook.journal.postgres.lifeline import Lifeline
 from minutebook.journal.store import Checkpoint
+
+T = TypeVar("T")
 
 _BATCH_WRITES = 500
 _BATCH_BYTES = 8 * 1024 * 1024
@@ -108,6 +111,9 @@ class Writer:
 
     def submit(self, job: Job) -> asyncio.Future[Outcome]:
         done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        if _size(job) > _BATCH_BYTES:
+            self._db.spawn(self._serve_apart([(job, done)]))
+            return done
         self._queue.append((job, done))
         if not self._is_serving:
             self._is_serving = True
@@ -117,7 +123,7 @@ class Writer:
     async def alone(self, jobs: Sequence[Job]) -> list[Outcome]:
         """Make these writes in a transaction of their own, beside the shared ones."""
         try:
-            return await asyncio.shield(self._db.spawn(self._insist(jobs)))
+            return await asyncio.shield(self._db.spawn(self._insist(lambda: self._call(jobs))))
         except FAILURES as error:
             raise self._db.explain(error) from error
 
@@ -137,12 +143,11 @@ class Writer:
                 batch = self._next_batch()
                 try:
                     _deliver(batch, await self._call([job for job, _ in batch]))
-                except Exception as error:
-                    if is_outage(error):
-                        _fail(batch, self._db.explain(error))
-                    else:  # one bad or locked session must not fail or hold up its neighbours
-                        for _, writes in groupby(batch, _lock_order):
-                            self._db.spawn(self._serve_apart(list(writes)))
+                except StoreError as error:
+                    _fail(batch, error)
+                except Exception:  # one bad or locked session must not fail or hold up the others
+                    for _, writes in groupby(batch, _lock_order):
+                        self._db.spawn(self._serve_apart(list(writes)))
                 await asyncio.sleep(0)  # those who were answered may have more for the next batch
         finally:
             self._is_serving = False
@@ -152,7 +157,7 @@ class Writer:
         size = 0
         while self._queue and len(batch) < _BATCH_WRITES and size < _BATCH_BYTES:
             batch.append(waiting := self._queue.popleft())
-            size += sum([len(row.body) for row in waiting[0].rows])
+            size += _size(waiting[0])
         return sorted(batch, key=_lock_order)
 
     async def _serve_apart(self, writes: list[_Waiting]) -> None:
@@ -162,19 +167,42 @@ class Writer:
             except Exception as error:
                 _fail([waiting], error)
 
-    async def _insist(self, jobs: Sequence[Job]) -> list[Outcome]:
+    async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline = time.monotonic() + self._db.address.timeout
         while True:
             try:
-                return await self._call(jobs)
+                return await attempt()
             except asyncpg.LockNotAvailableError:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _call(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """After a `StoreError` the writes may have been made. After any other, they never are."""
         lane = self._free_lanes.pop() if self._free_lanes else _Lane(secrets.randbits(63))
         lane.calls += 1
+        refusal = None
+        try:
+            try:
+                answer = await self._send(lane, jobs)
+            except asyncpg.PostgresError as error:
+                if is_outage(error):
+                    raise
+                # An earlier attempt may have got through, or may yet. An empty call under the
+                # same number gives that one's outcomes, or else shuts it out.
+                refusal, answer = error, await self._insist(lambda: self._send(lane, ()))
+        except FAILURES as error:
+            raise self._db.explain(error) from error
+        self._free_lanes.append(lane)
+        if refusal and not answer:
+            raise refusal
+        outcomes = _decode(answer)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            # Apart, so that a watcher's fault cannot pass for a write that has failed.
+            asyncio.get_running_loop().call_soon(self._on_written, job, outcome)
+        return outcomes
+
+    async def _send(self, lane: _Lane, jobs: Sequence[Job]) -> Any:
         rows = [row for job in jobs for row in job.rows]
         bodies = [row.body for row in rows]
         ends = list(accumulate(map(len, bodies)))
@@ -199,11 +227,11 @@ class Writer:
             ends,
             b"".join(bodies),
         )
-        self._free_lanes.append(lane)  # but not one whose call may yet be under way
-        outcomes = _decode(answer)
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            self._on_written(job, outcome)
-        return outcomes
+        return answer
+
+
+def _size(job: Job) -> int:
+    return sum([len(row.body) for row in job.rows])
 
 
 def _lock_order(waiting: _Waiting) -> tuple[int, str]:
