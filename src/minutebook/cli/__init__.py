@@ -5,16 +5,19 @@ import os
 import sys
 
 from minutebook.cli import exits
+from minutebook.cli.flags import Flags
 from minutebook.cli.output import prepare_streams
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # importing makes many objects and next to no garbage
     prepare_streams()
+    flags = Flags()
     try:
+        flags.report.expect(sys.argv[1:])
         from minutebook.cli.verbs import minutebook
 
-        with minutebook.make_context("minutebook", sys.argv[1:]) as context:
+        with minutebook.make_context("minutebook", sys.argv[1:], obj=flags) as context:
             code = minutebook.invoke(context) or exits.Exit.SUCCESS
         sys.stdout.flush()
     except BrokenPipeError:
@@ -23,4 +26,5 @@ def main() -> None:
         code = exits.Exit.ERROR
     except (Exception, KeyboardInterrupt) as error:
         code = exits.report(error)
+        flags.report.settle(error)
     sys.exit(int(code))

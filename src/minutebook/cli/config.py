@@ -63,14 +63,18 @@ def beside(file: Path, name: str) -> Path:
     return file.parent / os.path.expanduser(name)
 
 
-def load(named: str | None) -> Config:
-    """The user's file, under the named one or else the working folder's."""
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def load(named: str | None, workspace: str | None = None) -> Config:
+    """The user's file, under the named one or else the workspace's or working folder's."""
     if named := named or os.environ.get("MINUTEBOOK_CONFIG"):
-        path = Path(os.path.abspath(os.path.expanduser(named)))
+        path = Path(absolute(named))
         if not path.exists() or path.is_dir():
             raise ConfigError(f"there is no configuration file {path}; check --config")
         return load_from(path, _ANY_CONTENT)
-    return load_from(Path(NAME).absolute())
+    return load_from(Path(absolute(workspace or "."), NAME))
 
 
 def load_from(project: Path | None, vouched: str = "") -> Config:

@@ -24,7 +24,9 @@ class Exit(IntEnum):
     SUCCESS = 0
     ERROR = 1
     REJECTED = 2
+    TESTS_FAILED = 3
     USAGE = 4
+    ROLLBACK_FAILED = 5
     TIMEOUT = 6
     BUDGET = 7
     WAITING = 8
@@ -61,23 +63,28 @@ def report(error: BaseException) -> int:
             return error.exit_code
         case KeyboardInterrupt():
             note("interrupted")
-            return Exit.INTERRUPTED
         case click.exceptions.NoArgsIsHelpError():
             error.show()
-            return Exit.USAGE
+        case _:
+            complain(explain(error)[1])
+    return explain(error)[0]
+
+
+def explain(error: BaseException) -> tuple[Exit, str]:
+    match error:
+        case KeyboardInterrupt():
+            return Exit.INTERRUPTED, "interrupted"
         case click.UsageError():
             command = error.ctx.command_path if error.ctx else "minutebook"
-            complain(f"{error.format_message().removesuffix('.')} (see `{command} --help`)")
-            return Exit.USAGE
+            problem = error.format_message().removesuffix(".")
+            return Exit.USAGE, f"{problem} (see `{command} --help`)"
         case ConfigError() | InvalidInput():
-            complain(str(error))
-            return Exit.USAGE
+            return Exit.USAGE, str(error)
         case SessionNotFound():
-            complain(f"{error}; `minutebook sessions` lists them, and --store names another store")
-        case MinutebookError():
-            complain(str(error))
-        case OSError():
-            complain(f"{error.filename}: {error.strerror}" if error.filename else describe(error))
-        case _:
-            complain(f"{describe(error)} (set MINUTEBOOK_DEBUG=1 to see where)")
-    return Exit.ERROR
+            fix = "`minutebook sessions` lists them, and --store names another store"
+            return Exit.ERROR, f"{error}; {fix}"
+        case OSError() if error.filename:
+            return Exit.ERROR, f"{error.filename}: {error.strerror}"
+        case MinutebookError() | OSError():
+            return Exit.ERROR, describe(error)
+    return Exit.ERROR, f"{describe(error)} (set MINUTEBOOK_DEBUG=1 to see where)"

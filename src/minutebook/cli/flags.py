@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import click
+
+from minutebook.cli.owed import OwedReport
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,11 +31,42 @@ class Flags:
     usd: float | None = None
     tokens: int | None = None
     seconds: float | None = None
+    approval_timeout: float | None = None
+    on_timeout: str | None = None
+
+    tools: str | None = None
+    workspace: str | None = None
+    mode: Literal["auto", "external"] | None = None
+    allow_network: bool | None = None
+    allow_write: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+
+    headless: bool = False
+    events: str | None = None
+    patch: str | None = None
+    keep: bool | None = None
+    solo: bool | None = None
+    setup_command: str | None = None
+    test_command: str | None = None
+    test_timeout: float | None = None
+    baseline: bool | None = None
+    allow_failing: bool | None = None
+    max_retries: int | None = None
+    max_runtime: float | None = None
+    role_model: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        self.report = OwedReport()
 
     def command(self, verb: str, *arguments: str) -> str:
         """A command to paste, which reaches the same store."""
+        from minutebook.journal.stores import shown
+
         words = ["minutebook", verb]
-        words += ["--store", self.store] if self.store else []
+        words += ["--store", shown(self.store)] if self.store else []
         words += ["--config", self.config] if self.config and not self.store else []
         if any(argument.startswith("-") for argument in arguments):
             return shlex.join([*words, "--", *arguments])
@@ -60,6 +93,19 @@ def _shared(*names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, expose_value=False, callback=keep, **settings)
 
 
+def _switch(name: str, help: str) -> Callable[[F], F]:
+    """It can be turned off too, as a session or the configuration may have turned it on."""
+    return _shared(f"--{name}/--no-{name}", default=None, help=help)
+
+
+def _choice(*names: str, among: str, help: str) -> Callable[[F], F]:
+    return _shared(*names, type=click.Choice(among.split(), case_sensitive=False), help=help)
+
+
+def _time(*names: str, help: str) -> Callable[[F], F]:
+    return _shared(*names, metavar="TIME", type=deadline, help=help)
+
+
 def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(verb: F) -> F:
         for option in reversed(options):
@@ -70,7 +116,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 store_options = _together(
-    _shared("--store", metavar="PATH", help="The store of sessions.  [env: MINUTEBOOK_STORE]"),
+    _shared("--store", metavar="PATH", help="A file or a postgresql:// URL.  [env: MINUTEBOOK_STORE]"),
     _shared("--config", metavar="FILE", help="Use and trust this file.  [env: MINUTEBOOK_CONFIG]"),
     click.make_pass_decorator(Flags, ensure=True),
 )
@@ -87,20 +133,53 @@ model_options = _together(
 agent_option: Callable[[Any], Any] = _shared(
     "--agent", metavar="FILE.py:NAME", help="An Agent in a file, or a configured name."
 )
+limit_options = _together(
+    _shared("--max-rounds", metavar="N", type=click.IntRange(1), help="Model calls in one run."),
+    _shared("--budget-usd", "usd", metavar="DOLLARS", type=float, help="For the whole session."),
+    _shared("--budget-tokens", "tokens", metavar="N", type=int, help="For the whole session."),
+    _time("--deadline", "seconds", help="For one run, as in 900 or 15m."),
+    _choice(
+        "--approval",
+        among="interactive auto-approve allow reject",
+        help="How calls that need approval are decided.",
+    ),
+    _time("--approval-timeout", help="How long a request may wait."),
+    _choice("--on-timeout", among="reject allow fail", help="What becomes of it then."),
+)
+tool_options = _together(
+    _shared("--mcp", metavar="FILE", multiple=True, help="Use the servers of an mcpServers file."),
+    _shared("--skills", metavar="FOLDER", multiple=True, help="Offer the skills in this folder."),
+    _shared("--workspace", metavar="FOLDER", help="Where to work. By default, here."),
+    _choice("--sandbox", "mode", among="auto external", help="external: none, in a container."),
+    _switch("allow-network", "Let commands use the network."),
+    _shared("--allow-write", metavar="PATH", multiple=True, help="Let commands write here too."),
+    _shared("--pass-env", metavar="NAME", multiple=True, help="Give commands this variable."),
+    _shared("--allow", metavar="RULE", multiple=True, help="Do not ask for this: 'npm run'."),
+    _shared("--ask", metavar="RULE", multiple=True, help="Ask for this: 'write:*.lock'."),
+    _shared("--forbid", metavar="RULE", multiple=True, help="Never let this be: 'git push'."),
+)
 agent_options = _together(
     model_options,
     agent_option,
     _shared("--instructions", metavar="TEXT", help="Replace the agent's instructions."),
-    _shared("--mcp", metavar="FILE", multiple=True, help="Use the servers of an mcpServers file."),
-    _shared("--skills", metavar="FOLDER", multiple=True, help="Offer the skills in this folder."),
-    _shared("--max-rounds", metavar="N", type=click.IntRange(1), help="Model calls in one run."),
-    _shared("--budget-usd", "usd", metavar="DOLLARS", type=float, help="For the whole session."),
-    _shared("--budget-tokens", "tokens", metavar="N", type=int, help="For the whole session."),
-    _shared("--deadline", "seconds", metavar="TIME", type=deadline, help="For one run, as in 15m."),
-    _shared(
-        "--approval",
-        type=click.Choice(["interactive", "auto-approve", "allow", "reject"], case_sensitive=False),
-        help="How calls that need approval are decided.",
-    ),
+    limit_options,
+    _choice("--tools", among="none read-only all", help="Offer the workspace's files and shell."),
+    tool_options,
+)
+team_options = _together(
+    _shared("--headless", is_flag=True, help="Print progress, then one JSON object."),
+    _shared("--events", metavar="FILE", help="Write JSON Lines as it goes."),
+    _shared("--patch", metavar="FILE", help="Write the task's diff, even if it is rolled back."),
+    _switch("keep", "Leave the changes of a task that fails."),
+    _switch("solo", "Only one Coder and the Tester."),
+    _shared("--setup-command", metavar="COMMAND", help="Run once, first, with the network."),
+    _shared("--test-command", metavar="COMMAND", help="By default it is detected."),
+    _time("--test-timeout", help="For one run of the tests."),
+    _switch("baseline", "Run the tests before any change, as is the default."),
+    _switch("allow-failing", "Accept failures that were there before."),
+    _shared("--max-retries", metavar="N", type=click.IntRange(0), help="After tests, and review."),
+    _time("--max-runtime", help="Of work, not counting waits."),
+    _shared("--role-model", metavar="ROLE=NAME", multiple=True, help="As in reviewer=openai:gpt-5."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+owner_option = click.option("--owner", metavar="NAME", help="Reach only this owner's sessions.")

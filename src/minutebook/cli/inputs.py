@@ -15,8 +15,22 @@ from minutebook.messages import MAX_CONTENT_SIZE, Content, File, Image, Text, is
 
 
 def message(words: Sequence[str], attachments: Sequence[str]) -> tuple[Content, ...]:
+    said = _prompt(words, 'ask "Why is the sky blue?"')
+    parts = to_content([*([said] if said.strip() else []), *map(_attachment, attachments)])
+    if is_blank(parts):
+        raise InvalidInput("the prompt is empty; give it as an argument or on standard input")
+    return parts
+
+
+def task(words: Sequence[str]) -> str:
+    if not (said := _prompt(words, 'code "Fix the failing test"')).strip():
+        raise InvalidInput("the task is empty; give it as an argument or on standard input")
+    return said
+
+
+def _prompt(words: Sequence[str], example: str) -> str:
     if not words and sys.stdin.isatty():
-        raise InvalidInput('give a prompt, as in `minutebook ask "Why is the sky blue?"`')
+        raise InvalidInput(f"give a prompt, as in `minutebook {example}`")
     if not words or "-" in words:
         at = words.index("-") if words else 0
         if sys.stdin.isatty():
@@ -30,10 +44,7 @@ def message(words: Sequence[str], attachments: Sequence[str]) -> tuple[Content, 
         text = " ".join(words)
         if _input_waits():
             note('standard input was not read; to send it too, add "-" to the prompt')
-    parts = to_content([*([text] if text.strip() else []), *map(_attachment, attachments)])
-    if is_blank(parts):
-        raise InvalidInput("the prompt is empty; give it as an argument or on standard input")
-    return parts
+    return text
 
 
 def read_text(file: BinaryIO, name: str, limit: int) -> str:

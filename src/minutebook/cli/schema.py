@@ -8,19 +8,21 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, inspect
 
-from minutebook.agent.approvals import Policy
+from minutebook.agent.approvals import OnTimeout, Policy
 from minutebook.models.providers import Api
 from minutebook.models.settings import Settings
 
 _Text = Annotated[str, Meta(min_length=1)]
 Names = _Text | Annotated[list[_Text], Meta(min_length=1)]
+_Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Tools = Literal["none", "read-only", "all"]
 
 
 class LimitsTable(Struct, frozen=True):
     max_rounds: Annotated[int, Meta(ge=1)] | None = None
     usd: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     tokens: Annotated[int, Meta(ge=0, le=10**15)] | None = None
-    seconds: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    seconds: _Seconds | None = None
 
 
 class ModelTable(Settings, frozen=True, kw_only=True):
@@ -44,8 +46,8 @@ class ServerTable(Struct, frozen=True):
     approval: bool | dict[str, bool] = True
     idempotent: bool | list[_Text] | Literal["hints"] = False
     required: bool = False
-    timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None
-    connect_timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    timeout: _Seconds | None = None
+    connect_timeout: _Seconds | None = None
     enabled: bool = True
 
 
@@ -57,6 +59,49 @@ class AgentTable(Struct, frozen=True):
     limits: LimitsTable = LimitsTable()
     mcp: list[_Text] | None = None
     skills: _Text | list[_Text] | None = None
+    tools: Tools | None = None
+
+
+class SandboxTable(Struct, frozen=True):
+    mode: Literal["auto", "external"] | None = None
+    allow_network: bool | None = None
+    allow_write: list[_Text] = []
+    pass_env: list[_Text] = []
+
+
+class PolicyTable(Struct, frozen=True):
+    allow: list[_Text] = []
+    ask: list[_Text] = []
+    forbid: list[_Text] = []
+
+
+class RolesTable(Struct, frozen=True):
+    liaison: Names | None = None
+    leader: Names | None = None
+    architect: Names | None = None
+    coder: Names | None = None
+    reviewer: Names | None = None
+    debugger: Names | None = None
+    docs: Names | None = None
+
+
+class CodeTable(Struct, frozen=True):
+    model: Names | None = None
+    models: RolesTable = RolesTable()
+    limits: LimitsTable = LimitsTable()
+    solo: bool | None = None
+    keep: bool | None = None
+    setup_command: _Text | None = None
+    test_command: _Text | None = None
+    test_timeout: _Seconds | None = None
+    baseline: bool | None = None
+    allow_failing: bool | None = None
+    max_retries: Annotated[int, Meta(ge=0)] | None = None
+    max_coders: Annotated[int, Meta(ge=1)] | None = None
+    max_runtime: _Seconds | None = None
+    approval: Policy | None = None
+    approval_timeout: _Seconds | None = None
+    on_timeout: OnTimeout | None = None
 
 
 class Document(Struct, frozen=True):
@@ -69,12 +114,20 @@ class Document(Struct, frozen=True):
     mcp: dict[str, ServerTable] = {}
     mcp_files: Names | None = None
     skills: Names | None = None
+    tools: Tools | None = None
+    sandbox: SandboxTable = SandboxTable()
+    policy: PolicyTable = PolicyTable()
+    code: CodeTable = CodeTable()
 
 
 _HINTS = {
     "mcpservers": "write a table [mcp.NAME] for each, or name a JSON file in mcp_files",
     "disabled": "write enabled = false under [mcp.NAME]",
     "api_key": "keys do not belong in a file; name their variable with api_key_env",
+    "budget_usd": "write usd under [limits] or [code.limits]",
+    "deadline": "write seconds under [limits] or [code.limits]",
+    "no_baseline": "write baseline = false under [code]",
+    "tester": "the Tester is no model; write test_command under [code]",
     "provider": 'it is part of the name, as in name = "openai:gpt-5"',
 }
 _KINDS: dict[type, str] = {
@@ -127,7 +180,7 @@ def _check_value(value: object, wanted: Any, path: str) -> None:
     except msgspec.ValidationError:
         pass
     # A table or a list may hold a secret.
-    is_private = "extra_" in path or path.endswith((".env", ".headers", ".args"))
+    is_private = "extra_" in path or path.endswith((".env", ".headers", ".args", "store"))
     given = "" if isinstance(value, dict | list) or is_private else f", not {value!r:.60}"
     raise ValueError(f"{path} must be {' or '.join(map(_describe, options))}{given}")
 
@@ -171,6 +224,10 @@ def _homes(key: str) -> Iterator[str]:
         (ModelTable, "under [models.NAME]"),
         (AgentTable, "under [agents.NAME]"),
         (ServerTable, "under [mcp.NAME]"),
+        (CodeTable, "under [code]"),
+        (RolesTable, "under [code.models]"),
+        (SandboxTable, "under [sandbox]"),
+        (PolicyTable, "under [policy]"),
     ):
         if key in shape.__struct_fields__:
             yield home

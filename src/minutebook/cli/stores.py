@@ -44,7 +44,8 @@ def location(flags: Flags) -> str:
         if flags.config:
             config.load(flags.config)  # a file that was named is checked, needed or not
         return flags.store
-    return os.environ.get("MINUTEBOOK_STORE") or config.load(flags.config).store or default_store()
+    named = os.environ.get("MINUTEBOOK_STORE")
+    return named or config.load(flags.config, flags.workspace).store or default_store()
 
 
 def is_missing(store: str) -> bool:

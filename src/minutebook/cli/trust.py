@@ -9,11 +9,12 @@ from typing import Any
 import platformdirs
 
 from minutebook.agent.agent import Agent
-from minutebook.cli.schema import Document, listed
+from minutebook.cli.schema import Document, Names, listed
 from minutebook.models.providers import EMBEDDED
 
 # Any other key needs trust, so one that is added later, such as a command, starts out guarded.
-_HARMLESS = {"model", "instructions", "limits", "models", "agents"}
+_HARMLESS = {"model", "instructions", "limits", "models", "agents", "code", "policy", "sandbox"}
+_HARMLESS_UNDER = {"code": {"model", "models", "limits"}, "policy": {"ask", "forbid"}}
 _HARMLESS_IN = {
     "agents": {"model", "instructions", "limits"},
     "models": {
@@ -28,6 +29,12 @@ def guarded_keys(data: dict[str, Any], user: Document) -> list[str]:
     """The keys of a well-formed file that need trust, given the user's own configuration."""
     keys = [key for key in data if key not in _HARMLESS]
     keys += _overreach(data, "", user)
+    for section in "code", "policy", "sandbox":
+        harmless = _HARMLESS_UNDER.get(section, set())
+        keys += [f"{section}.{key}" for key in data.get(section, {}) if key not in harmless]
+    code = data.get("code", {})
+    keys += _overreach(code, "code.", user)
+    keys += [f"code.models.{r}" for r, names in code.get("models", {}).items() if _is_local(names)]
     for section, harmless in _HARMLESS_IN.items():
         for name, table in data.get(section, {}).items():
             path = f"{section}.{name}"
@@ -56,13 +63,19 @@ def _overreach(table: dict[str, Any], path: str, user: Document) -> Iterator[str
     """Harmless keys whose values are not: looser limits, and models that load in this process."""
     for key, value in table.get("limits", {}).items():
         ceiling = getattr(user.limits, key)
+        if path == "code." and (own := getattr(user.code.limits, key)) is not None:
+            ceiling = own
         if key == "max_rounds":
             ceiling = ceiling or Agent.max_rounds
         if ceiling is not None and value > ceiling:
             yield f"{path}limits.{key}"
     for key in ("model", "name", "fallback"):
-        if any(n.partition(":")[0].strip().lower() == EMBEDDED for n in listed(table.get(key))):
+        if _is_local(table.get(key)):
             yield path + key
+
+
+def _is_local(names: Names | None) -> bool:
+    return any(name.partition(":")[0].strip().lower() == EMBEDDED for name in listed(names))
 
 
 def _record(path: Path) -> Path:

@@ -4,21 +4,21 @@ from typing import BinaryIO
 
 import click
 
-from minutebook.cli import serving_verbs
+from minutebook.cli import code_verbs, serving_verbs
 from minutebook.cli.flags import (
     Flags,
     agent_option,
     agent_options,
     json_option,
     model_options,
+    owner_option,
     seconds_in,
     store_options,
+    team_options,
 )
 from minutebook.cli.room_verb import room
 
 session_option = click.option("--session", "-s", "id", metavar="ID", help="Continue or name one.")
-owner_option = click.option("--owner", metavar="NAME", help="Reach only this owner's sessions.")
-
 by_option = click.option("--by", metavar="NAME", help="Who decides. By default, your login name.")
 
 
@@ -31,7 +31,7 @@ def minutebook() -> None:
     """
 
 
-for verb in (room, *serving_verbs.VERBS):
+for verb in (room, *code_verbs.VERBS, *serving_verbs.VERBS):
     minutebook.add_command(verb)
 
 
@@ -77,9 +77,13 @@ def chat(flags: Flags, id: str | None, owner: str | None) -> int:
 @owner_option
 @json_option
 @agent_options
+@team_options
 @store_options
 def resume(flags: Flags, id: str, owner: str | None, as_json: bool) -> int:
-    """Carry on after a crash, a failure or Ctrl-C."""
+    """Carry on after a crash, a failure or Ctrl-C.
+
+    The options from --headless to --role-model are for coding tasks.
+    """
     from minutebook.cli import talk
 
     return talk.ask(flags, None, id, owner, as_json)
