@@ -22,6 +22,7 @@ from minutebook.models.chain import ModelLike
 from minutebook.models.errors import unknown_name
 
 DEFAULT_NAME = "assistant"
+APPROVALS = {"approval": "policy", "approval_timeout": "timeout", "on_timeout": "on_timeout"}
 _LIMITS = LimitsTable.__struct_fields__
 
 
@@ -46,12 +47,14 @@ class _Plan:
 
 def build(flags: Flags, stored: Stored | None, stand_in: ModelLike | None = None) -> Agent[Any]:
     """With a `stand_in`, no model is chosen or set up."""
-    config = configuration.load(flags.config)
+    config = configuration.load(flags.config, flags.workspace)
     plan = _from_session(stored, config) if stored and not flags.agent else _anew(flags, config)
-    given = {name: getattr(flags, name) for name in ("instructions", "approval", *_LIMITS)}
+    given = {name: getattr(flags, name) for name in ("instructions", *APPROVALS, *_LIMITS)}
     values = plan.values | _present(given)
     kit = toolsets.choose(flags, config, plan.kit, plan.table, bool(plan.code))
+    kit = toolsets.with_workspace(kit, flags, config, plan.table, is_new=plan.kit is None)
     tools = [*(plan.code.tools if plan.code else ()), *toolsets.build(kit, bool(plan.code))]
+    tools += toolsets.workspace(kit, flags, config)
     links, config = ([], config) if stand_in else _models(flags, plan, config)
     kept = (*values, *["models"] * bool(links)) if plan.code else ()
     source = Source(plan.python, tuple(sorted(kept)), kit=kit)
@@ -64,8 +67,8 @@ def build(flags: Flags, stored: Stored | None, stand_in: ModelLike | None = None
     base = plan.code.setup if plan.code else Setup(plan.name)
     limits = {name: values.pop(name) for name in Limits.__struct_fields__ if name in values}
     values["limits"] = replace(base.limits, **limits)
-    if policy := values.pop("approval", None):
-        values["approvals"] = replace(base.approvals, policy=policy)
+    approvals = {APPROVALS[name]: values.pop(name) for name in APPROVALS if name in values}
+    values["approvals"] = replace(base.approvals, **approvals)
     return plan.code.replace(**values) if plan.code else Agent(plan.name, **values)
 
 
@@ -113,7 +116,7 @@ def _from_session(stored: Stored, config: Config) -> _Plan:
     if setup and setup.source and (source := Source.parse(setup.source)):
         plan = _Plan(setup.name, recorded=(setup, source), kit=source.kit, table=source.kit.table)
         plan.values = {"instructions": setup.instructions, **_limits_of(setup)}
-        plan.values["approval"] = setup.approvals.policy
+        plan.values |= {name: getattr(setup.approvals, to) for name, to in APPROVALS.items()}
         if source.python:
             plan.code, plan.python = _load(source.python, stored)
             plan.values = {k: v for k, v in plan.values.items() if k in source.kept}

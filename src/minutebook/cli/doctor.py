@@ -4,6 +4,7 @@ import asyncio
 import os
 import platform
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from minutebook.cli import config as configuration
-from minutebook.cli import first_run, models, sources, stores, toolsets
+from minutebook.cli import first_run, models, sources, stores, toolsets, workspaces
 from minutebook.cli.config import Config
 from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
@@ -20,6 +21,7 @@ from minutebook.cli.models import Choice, Link
 from minutebook.cli.output import one_line, say, stdout_reserved
 from minutebook.cli.schema import listed
 from minutebook.errors import ConfigError, MinutebookError, StoreError
+from minutebook.journal.stores import shown
 from minutebook.messages import Message, Text
 from minutebook.models.model import Model
 from minutebook.models.protocol import LanguageModel, Request, Shared
@@ -60,6 +62,8 @@ def doctor(flags: Flags, live: bool) -> int:
         report.ok(f"store: {_store(flags)}")
     with report.check("tools"):
         _tools(flags, config, "", report)
+    with report.check("sandbox"):
+        _sandbox(flags, config, report)
     links: list[Link] = []
     with report.check("default model"):
         links += _default(flags, config, report)
@@ -85,11 +89,25 @@ def _store(flags: Flags) -> str:
     with stores.opened(flags) as store:
         store.wait(store.runtime.sessions(limit=1))
     if not stores.is_missing(where):
-        return where
+        return shown(where)
     folder = next(each for each in Path(where).expanduser().absolute().parents if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise StoreError(f"{where} cannot be created in {folder}; give another --store")
     return f"{where}, which the first session will create"
+
+
+def _sandbox(flags: Flags, config: Config, report: _Report) -> None:
+    """Its absence is no failure, as only the coding tools need it."""
+    from minutebook.tools import Workspace
+
+    reach = workspaces.choose(flags, config)
+    with tempfile.TemporaryDirectory() as folder:
+        found = asyncio.run(Workspace(folder, sandbox=reach.sandbox, policy=reach.policy).probe())
+    if found.kind == "none":
+        report.remark(f"sandbox: none, so commands ask and headless tasks stop: {found.problem}")
+    else:
+        remarks = {"seatbelt": ", which is untested", "external": ", so commands are not confined"}
+        report.ok(f"sandbox: {found.kind}{remarks.get(found.kind, '')}")
 
 
 def _default(flags: Flags, config: Config, report: _Report) -> list[Link]:

@@ -80,6 +80,8 @@ def explain(error: BaseException) -> tuple[Exit, str]:
             return Exit.USAGE, f"{problem} (see `{command} --help`)"
         case ConfigError() | InvalidInput():
             return Exit.USAGE, str(error)
+        case RunFailed(kind="config"):
+            return Exit.USAGE, str(error)
         case SessionNotFound():
             fix = "`minutebook sessions` lists them, and --store names another store"
             return Exit.ERROR, f"{error}; {fix}"

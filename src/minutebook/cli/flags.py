@@ -61,6 +61,14 @@ class Flags:
     def __init__(self) -> None:
         self.report = OwedReport()
 
+    def for_a_team(self) -> str | None:
+        """The first that was given of the options which only a coding task takes."""
+        names = list(Flags.__annotations__)
+        given = (
+            n for n in names[names.index("headless") :] if getattr(self, n) != getattr(Flags, n)
+        )
+        return next((f"--{name.replace('_', '-')}" for name in given), None)
+
     def command(self, verb: str, *arguments: str) -> str:
         """A command to paste, which reaches the same store."""
         from minutebook.journal.stores import shown
@@ -116,7 +124,9 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 store_options = _together(
-    _shared("--store", metavar="PATH", help="A file or a postgresql:// URL.  [env: MINUTEBOOK_STORE]"),
+    _shared(
+        "--store", metavar="PATH", help="A file or a postgresql:// URL.  [env: MINUTEBOOK_STORE]"
+    ),
     _shared("--config", metavar="FILE", help="Use and trust this file.  [env: MINUTEBOOK_CONFIG]"),
     click.make_pass_decorator(Flags, ensure=True),
 )
@@ -179,7 +189,9 @@ team_options = _together(
     _switch("allow-failing", "Accept failures that were there before."),
     _shared("--max-retries", metavar="N", type=click.IntRange(0), help="After tests, and review."),
     _time("--max-runtime", help="Of work, not counting waits."),
-    _shared("--role-model", metavar="ROLE=NAME", multiple=True, help="As in reviewer=openai:gpt-5."),
+    _shared(
+        "--role-model", metavar="ROLE=NAME", multiple=True, help="As in reviewer=openai:gpt-5."
+    ),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 owner_option = click.option("--owner", metavar="NAME", help="Reach only this owner's sessions.")

@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from minutebook.cli import stores
+from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import note, plural, say, say_json, say_table
 from minutebook.errors import SessionNotFound
 from minutebook.journal.store import SessionInfo
 from minutebook.runtime import Room, Session
+
+if TYPE_CHECKING:
+    from minutebook.runtime.task import Task
 
 
 def sessions(
@@ -43,15 +48,25 @@ def sessions(
             note(f"there are more; repeat this with --cursor {page.cursor}")
 
 
-def cancel(flags: Flags, id: str, reason: str | None, queued: bool, owner: str | None) -> None:
+def cancel(
+    flags: Flags, id: str, reason: str | None, queued: bool, keep: bool, owner: str | None
+) -> Exit:
     with stores.opened(flags) as store:
-        if store.wait(store.runtime.session(id=id, owner=owner).info()).kind == "room":
+        if (kind := store.wait(store.runtime.session(id=id, owner=owner).info()).kind) == "room":
             store.wait(store.runtime.room(id, owner=owner).end())
-            return note(f"room {id} has ended")
+            note(f"room {id} has ended")
+            return Exit.SUCCESS
+        if kind == "task":
+            from minutebook.cli import rollback
+
+            return rollback.cancel(
+                store, store.runtime.task(id=id, owner=owner), reason, queued, keep
+            )
         cancelled = store.wait(store.runtime.session(id=id, owner=owner).cancel(reason, queued))
     note(
         f"cancelled the run of session {id}" if cancelled else f"session {id} has no run to cancel"
     )
+    return Exit.SUCCESS
 
 
 def delete(flags: Flags, ids: Sequence[str], owner: str | None) -> None:
@@ -76,7 +91,9 @@ def local_time(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
 
 
-def _handle(store: stores.OpenStore, info: SessionInfo) -> Session | Room:
+def _handle(store: stores.OpenStore, info: SessionInfo) -> "Session | Room | Task":
+    if info.kind == "task":
+        return store.runtime.task(id=info.id)
     return store.runtime.room(info.id) if info.kind == "room" else store.runtime.session(id=info.id)
 
 

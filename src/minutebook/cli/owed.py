@@ -30,9 +30,7 @@ class OwedReport:
     def expect(self, words: Sequence[str]) -> None:
         """Told from the raw arguments, as they may fail to parse."""
         verb, *options = [*words[: [*words, "--"].index("--")]] or [""]
-        if verb in ("code", "resume") and "--headless" in options:
-            self.owe()
-        elif verb == "code" and not is_attended():
+        if (verb in ("code", "resume") and "--headless" in options) or (verb == "code" and not is_attended()):
             self.owe()
 
     def owe(self) -> None:

@@ -7,11 +7,16 @@ from minutebook.cli import agents, stores
 from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import say, say_json, stdout_reserved
+from minutebook.errors import InvalidInput
 
 
 def replay(flags: Flags, id: str, owner: str | None, as_json: bool) -> Exit:
     with stores.opened(flags) as store, stdout_reserved():
         session = store.runtime.session(id=id, owner=owner)
+        if store.wait(session.info()).kind == "task":
+            raise InvalidInput(
+                f"{id!r} is a coding task, which cannot be replayed; `show` tells it"
+            )
         setup = store.wait(session.setup())
         # Hooks see the models' names. Nothing else of them is needed, such as a key.
         specs = setup.models if setup else ()

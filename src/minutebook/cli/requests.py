@@ -4,7 +4,7 @@ import getpass
 import json
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minutebook import jsonio
 from minutebook.agent.entries import Requested
@@ -13,6 +13,9 @@ from minutebook.cli.flags import Flags
 from minutebook.cli.output import note, note_whole, stdout_reserved
 from minutebook.errors import InvalidInput
 from minutebook.runtime import Room, Session
+
+if TYPE_CHECKING:
+    from minutebook.runtime.task import Task
 
 Wait = Callable[[Coroutine[Any, Any, None]], None]
 
@@ -34,17 +37,19 @@ def announce(request: Requested, flags: Flags) -> None:
 @contextmanager
 def answering(
     flags: Flags, id: str, owner: str | None, arguments: str | None, text: str | None
-) -> Iterator[tuple[Wait, Session[Any] | Room]]:
+) -> Iterator[tuple[Wait, "Session[Any] | Room | Task"]]:
     """The request's session, with its agent if that must check the arguments or redact the text."""
     with stores.opened(flags) as store, ExitStack() as reopened:
         session = store.wait(store.runtime.request(id, owner=owner))[0]
-        setup = None if isinstance(session, Room) else store.wait(session.setup())
+        setup = store.wait(session.setup()) if isinstance(session, Session) else None
         if isinstance(session, Room):
             if arguments or text:
                 from minutebook.cli import rooms
 
                 store, session, _ = reopened.enter_context(rooms.opened(flags, session.id, owner))
-        elif arguments or (text and setup and setup.has_hook("before_store")):
+        elif isinstance(session, Session) and (
+            arguments or (text and setup and setup.has_hook("before_store"))
+        ):
             from minutebook.cli import agents
 
             with stdout_reserved():

@@ -1,5 +1,10 @@
 """A stored session, for reading."""
 
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from msgspec import Struct
+
 from minutebook.agent.entries import (
     AgentChanged,
     AttemptFailed,
@@ -12,8 +17,10 @@ from minutebook.agent.entries import (
     Replied,
     Requested,
     Resumed,
+    Ruled,
     RunEnded,
     RunErrored,
+    SubagentStarted,
 )
 from minutebook.agent.events import Event
 from minutebook.cli import stores
@@ -22,20 +29,59 @@ from minutebook.cli.flags import Flags
 from minutebook.cli.manage import local_time, summary
 from minutebook.cli.output import dollars, one_line, say, say_json, say_table
 from minutebook.cli.requests import described
-from minutebook.messages import Usage
+from minutebook.errors import SessionNotFound
+from minutebook.messages import ToolCall, Usage
 from minutebook.rooms import BotMessage
-from minutebook.runtime import Room, Session
+from minutebook.runtime import Room, Runtime, Session
 from minutebook.runtime.accounts import UsageRow
 
 BRIEF_WIDTH = 200
 
 
+class Decision(Struct, frozen=True):
+    agent: str
+    tool: str
+    arguments: str
+    verdict: str
+    reason: str
+    at: float
+
+    def __str__(self) -> str:
+        call = one_line(f"{self.tool}({self.arguments})", BRIEF_WIDTH // 2)
+        return f"{self.verdict} {call}: {one_line(self.reason)}"
+
+
 def journal(flags: Flags, id: str, owner: str | None, full: bool, as_json: bool) -> None:
     with stores.opened(flags) as store:
         session = store.runtime.session(id=id, owner=owner)
-        if store.wait(session.info()).kind == "room":
+        if (kind := store.wait(session.info()).kind) == "room":
             return store.wait(_room(store.runtime.room(id), full, as_json))
-        store.wait(_as_json(session) if as_json else _as_text(session, full))
+        if kind == "task":
+            from minutebook.cli import show_task
+
+            task = store.runtime.task(id=id)
+            return store.wait(show_task.show(store.runtime, task, full, as_json))
+        store.wait(_as_json(session) if as_json else _as_text(store.runtime, session, full))
+
+
+async def decisions(runtime: Runtime, session: Session, agent: str) -> AsyncIterator[Decision]:
+    """What the policy said of each call, in a session and its subagents'."""
+    calls: dict[str, ToolCall] = {}
+    async for entry in session.events(follow=False):
+        if isinstance(entry, Replied):
+            calls = entry.calls
+        elif isinstance(entry, Ruled):
+            arguments = calls[entry.call].arguments if entry.call in calls else ""
+            yield Decision(agent, entry.name, arguments, entry.verdict, entry.reason, entry.at)
+        elif isinstance(entry, SubagentStarted):
+            async for each in _of_subagent(runtime, entry):
+                yield each
+
+
+async def _of_subagent(runtime: Runtime, entry: SubagentStarted) -> AsyncIterator[Decision]:
+    with suppress(SessionNotFound):  # it never began
+        async for each in decisions(runtime, runtime.session(id=entry.session), entry.name):
+            yield each
 
 
 def usage(flags: Flags, id: str, owner: str | None, as_json: bool) -> None:
@@ -71,7 +117,7 @@ async def _as_json(session: Session) -> None:
     say_json({**summary(await session.info()), "entries": entries})
 
 
-async def _as_text(session: Session, full: bool) -> None:
+async def _as_text(runtime: Runtime, session: Session, full: bool) -> None:
     info = await session.info()
     owner = f", owner {info.owner}" if info.owner else ""
     say(f"session {info.id}: {info.status}{owner}, begun {local_time(info.created_at)}", bold=True)
@@ -79,17 +125,22 @@ async def _as_text(session: Session, full: bool) -> None:
         match entry:
             case MessageSent():
                 say("\nuser", bold=True)
-                _block(content(entry))
+                block(content(entry))
             case Replied():
                 say("\nassistant", bold=True)
                 if full and entry.reasoning:
-                    _aside(f"thinking: {entry.reasoning}", full)
+                    aside(f"thinking: {entry.reasoning}", full)
                 if entry.text.strip():
-                    _block(entry.text)
+                    block(entry.text)
                 for call in entry.tool_calls:
-                    _aside(activity(call), full)
+                    aside(activity(call), full)
+            case SubagentStarted():
+                async for decision in _of_subagent(runtime, entry):
+                    aside(f"policy, for {decision.agent}: {decision}", full=True)
+            case Ruled():
+                aside(one_line(f"policy: {entry.verdict} {entry.name}: {entry.reason}"), full=True)
             case _:
-                _aside(activity(entry) or _record(entry), full)
+                aside(activity(entry) or _record(entry), full)
     for request in await session.pending():
         say(f"\n{described(request)}", bold=True)
 
@@ -101,16 +152,16 @@ async def _room(room: Room, full: bool, as_json: bool) -> None:
         return say_json({**summary(info), "room": status, "messages": messages, "pending": pending})
     why = f" ({status.end_reason})" if status.end_reason else ""
     say(f"room {info.id}: {status.status}{why}, begun {local_time(info.created_at)}", bold=True)
-    _aside(config.topic and f"topic: {config.topic}", full)
+    aside(config.topic and f"topic: {config.topic}", full)
     for bot in config.bots:
         facts = ", ".join(filter(None, [bot.role, bot.agent, bot.model, "muted" * bot.muted]))
-        _aside(f"bot {bot.name}{facts and f' ({facts})'}: {bot.system_prompt}".rstrip(": "), full)
+        aside(f"bot {bot.name}{facts and f' ({facts})'}: {bot.system_prompt}".rstrip(": "), full)
     for each in messages:
         say(
             f"\n{each.bot if isinstance(each, BotMessage) else each.talker_name + ' (human)'}",
             bold=True,
         )
-        _block(each.content)
+        block(each.content)
     for request in pending:
         say(f"\n{described(request)}", bold=True)
 
@@ -145,11 +196,11 @@ def _record(entry: Event) -> str | None:
     return None
 
 
-def _aside(text: str | None, full: bool) -> None:
+def aside(text: str | None, full: bool) -> None:
     if text:
-        _block(text if full else one_line(text, BRIEF_WIDTH), dim=True)
+        block(text if full else one_line(text, BRIEF_WIDTH), dim=True)
 
 
-def _block(text: str, dim: bool = False) -> None:
+def block(text: str, dim: bool = False) -> None:
     """Indented, so that no text can pass for another speaker's heading."""
     say("  " + text.strip("\n").replace("\n", "\n  "), dim=dim)

@@ -18,13 +18,15 @@ _SOURCE = re.compile(rf"({BUILT_IN}|.+\.py:\w+)(?:\?([^:]*))?", re.DOTALL)
 
 
 class Kit(NamedTuple):
-    """Where the MCP servers and skills are described: places, never commands or secrets."""
+    """Where the tools are described: places and rules, never commands or secrets."""
 
     file: str = ""  # the configuration
     vouched: str = ""  # its digest, if the user pointed at it
     table: str = ""  # the agent's name in it
     mcp: tuple[str, ...] = ()  # the files of --mcp
     skills: tuple[str, ...] = ()  # the folders of --skills
+    tools: str = ""  # which of the workspace's tools
+    reach: str = ""  # their folder, sandbox and policy, as JSON
 
 
 class Source(NamedTuple):
@@ -67,6 +69,8 @@ class Source(NamedTuple):
                 query.get("table", [""])[0],
                 tuple(query.get("mcp", ())),
                 tuple(query.get("skills", ())),
+                query.get("tools", [""])[0],
+                query.get("reach", [""])[0],
             ),
         )
 

@@ -9,6 +9,7 @@ from minutebook.cli import trust as records
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import note, say
 from minutebook.errors import ConfigError
+from minutebook.journal.stores import shown
 from minutebook.models.model import Model
 
 _EXAMPLES = """\
@@ -27,6 +28,10 @@ _EXAMPLES = """\
 # [agents.reviewer]                 # then: --agent reviewer
 # model = "fast"
 # instructions = "Review what you are given, and list its faults."
+
+# [code]                            # for `minutebook code`
+# test_command = "make test"
+# models = { reviewer = "fast" }
 
 # [mcp.time]                        # an MCP server; each call asks for approval
 # command = "uvx"
@@ -76,6 +81,8 @@ def _first_file(flags: Flags, elsewhere: bool) -> str:
     if store := flags.store:  # a path in the file is read from the file's folder
         if elsewhere and config.is_path(store):
             store = os.path.abspath(os.path.expanduser(store))
+        if shown(store) != store:
+            raise ConfigError("a password does not belong in a file; set MINUTEBOOK_STORE instead")
         lines.append(f"store = {_toml(store)}")
     text = "\n".join(lines) + "\n" + _EXAMPLES
     if flags.base_url:

@@ -1,7 +1,6 @@
 """Sending a message or resuming, and seeing the run to its rest."""
 
-import logging
-import os
+import shlex
 import sys
 from contextlib import aclosing, closing
 from typing import Any
@@ -21,8 +20,8 @@ from minutebook.cli.output import (
     say_json,
     stdout_reserved,
 )
-from minutebook.cli.viewers import LogLines, PipeViewer, TerminalViewer, Viewer
-from minutebook.errors import RunFailed, SessionNotFound
+from minutebook.cli.viewers import PipeViewer, TerminalViewer, Viewer, log_as_lines
+from minutebook.errors import InvalidInput, RunFailed, SessionNotFound
 from minutebook.messages import Input
 from minutebook.runtime import Session
 
@@ -52,12 +51,13 @@ class Conversation:
         self._store = store
         self._flags = flags
         self._is_announced = False
-        if not os.environ.get("MINUTEBOOK_DEBUG"):
-            logging.lastResort = LogLines(logging.WARNING)
+        log_as_lines()
         handle = store.runtime.session(id=id, owner=owner)
         try:
-            info, setup = store.wait(handle.info()), store.wait(handle.setup())
-            stored = agents.Stored(info.id, setup)
+            if (info := store.wait(handle.info())).kind == "task":
+                follow_up = f"minutebook code --session {shlex.quote(info.id)} TASK"
+                raise InvalidInput(f"{info.id!r} is a coding task; follow it up with `{follow_up}`")
+            stored = agents.Stored(info.id, store.wait(handle.setup()))
         except SessionNotFound:
             stored = None
         with stdout_reserved():
@@ -125,6 +125,12 @@ def ask(flags: Flags, input: Input | None, id: str | None, owner: str | None, as
     with stores.opened(flags, create=input is not None) as store:
         # Looked up before a model is chosen, which may mean a download.
         stored = None if input else store.wait(store.runtime.session(id=id, owner=owner).info())
+        if stored and stored.kind == "task":
+            from minutebook.cli import tasks
+
+            return tasks.resume(store, flags, stored.id, owner, as_json)
+        if name := flags.for_a_team():
+            raise InvalidInput(f"{name} is for coding tasks, and {id!r} is none")
         if stored is None or stored.kind != "room":
             return Conversation(store, flags, id, owner).turn(input, as_json)
     from minutebook.cli import rooms

@@ -1,14 +1,16 @@
-"""The MCP servers and skills that flags and configuration give an agent."""
+"""The MCP servers, skills and workspace tools that flags and configuration give an agent."""
 
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from minutebook.agent.tools import Toolset
 from minutebook.cli import config as configuration
-from minutebook.cli.config import Config, beside
+from minutebook.cli import stores, workspaces
+from minutebook.cli.config import Config, absolute, beside
 from minutebook.cli.flags import Flags
 from minutebook.cli.schema import AgentTable, ServerTable, listed
 from minutebook.cli.sources import Kit
@@ -31,14 +33,58 @@ def choose(flags: Flags, config: Config, kept: Kit | None, agent: str, is_code: 
             file = config.project or configuration.user_file()
             kit = kit._replace(file=str(file), vouched=config.vouched, table=agent)
     return kit._replace(
-        mcp=tuple(map(_absolute, flags.mcp)) or kit.mcp,
-        skills=tuple(map(_absolute, flags.skills)) or kit.skills,
+        mcp=tuple(map(absolute, flags.mcp)) or kit.mcp,
+        skills=tuple(map(absolute, flags.skills)) or kit.skills,
     )
+
+
+def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: bool) -> Kit:
+    """The top-level `tools` is for the default agent alone, so that no served one gets a shell."""
+    general = [] if flags.agent else [file.document.tools for file in config.files]
+    configured = [_table(config, agent).tools, *general] if is_new else [kit.tools]
+    tools = next(filter(None, [flags.tools, *configured]), "none")
+    if tools == "none":
+        if not flags.tools and workspaces.is_given(flags):
+            raise ConfigError("the workspace, sandbox and policy options need --tools")
+        return kit._replace(tools="", reach="")
+    kept = msgspec.json.decode(kit.reach, type=workspaces.Reach) if kit.reach else None
+    reach = msgspec.json.encode(workspaces.choose(flags, config, kept)).decode()
+    return kit._replace(tools=tools, reach=reach)
+
+
+def workspace(kit: Kit, flags: Flags, config: Config) -> list[Toolset]:
+    if not kit.tools:
+        return []
+    from minutebook.tools import Workspace
+
+    reach, hidden = (
+        msgspec.json.decode(kit.reach, type=workspaces.Reach),
+        private_files(kit, config),
+    )
+    if configuration.is_path(store := stores.location(flags)):
+        hidden += [absolute(store) + end for end in ("", "-wal", "-shm", "-locks")]
+    return [
+        Workspace(
+            reach.workspace,
+            read_only=kit.tools == "read-only",
+            sandbox=reach.sandbox,
+            policy=reach.policy,
+            hidden=hidden,
+        )
+    ]
+
+
+def private_files(kit: Kit, config: Config) -> list[str]:
+    """They name commands and hosts, and are read again on resuming, so no model may edit them."""
+    files = configuration.load_from(Path(kit.file), kit.vouched).files if kit.file else []
+    named = [beside(f.path, name) for f in files for name in listed(f.document.mcp_files)]
+    own = [f.path for f in (*files, *config.files) if f.path.name != configuration.NAME]
+    return [*kit.mcp, *map(str, [*named, *own])]
 
 
 def build(kit: Kit, is_code: bool = False) -> list[Toolset]:
     """An agent from a Python file gets only what its own table and the flags name."""
-    if kit == Kit():
+    if not (kit.file or kit.mcp or kit.skills):
         return []
     from minutebook.tools import Skills, mcp_servers
 
@@ -99,7 +145,3 @@ def _server(name: str, table: ServerTable, file: Path) -> "MCPServer":
 
 def _table(config: Config, agent: str) -> AgentTable:
     return found[0] if (found := config.agent(agent)) else AgentTable()
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))

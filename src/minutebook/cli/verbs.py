@@ -93,13 +93,16 @@ def resume(flags: Flags, id: str, owner: str | None, as_json: bool) -> int:
 @click.argument("id")
 @click.option("--reason", help="Kept in the journal.")
 @click.option("--queued", is_flag=True, help="Also cancel the messages that wait behind it.")
+@click.option("--keep", is_flag=True, help="Do not roll a coding task back.")
 @owner_option
 @store_options
-def cancel(flags: Flags, id: str, reason: str | None, queued: bool, owner: str | None) -> None:
+def cancel(
+    flags: Flags, id: str, reason: str | None, queued: bool, keep: bool, owner: str | None
+) -> int:
     """End a session's current run, whichever process drives it."""
     from minutebook.cli import manage
 
-    manage.cancel(flags, id, reason, queued, owner)
+    return manage.cancel(flags, id, reason, queued, keep, owner)
 
 
 @minutebook.command()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from typing import Any, TextIO
 
@@ -28,6 +29,11 @@ class LogLines(logging.Handler):
         if not getattr(record, "is_notice", False):  # a viewer tells those
             error = record.exc_info and record.exc_info[1]
             note(record.getMessage() + (f" ({describe(error)})" if error else ""))
+
+
+def log_as_lines() -> None:
+    if not os.environ.get("MINUTEBOOK_DEBUG"):
+        logging.lastResort = LogLines(logging.WARNING)
 
 
 class Viewer:

@@ -28,6 +28,11 @@ def choose(flags: Flags, config: Config, kept: Reach | None = None) -> Reach:
     return Reach(absolute(flags.workspace or reach.workspace), reach.sandbox, reach.policy)
 
 
+def is_given(flags: Flags) -> bool:
+    lists = (flags.allow_write, flags.pass_env, flags.allow, flags.ask, flags.forbid)
+    return any([flags.workspace, flags.mode, flags.allow_network, *lists])
+
+
 def _over(
     under: Reach, given: SandboxTable | Flags, writable: Iterable[str], rules: PolicyTable | Flags
 ) -> Reach:

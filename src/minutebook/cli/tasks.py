@@ -1,0 +1,126 @@
+"""Starting, following up and resuming a coding task, in the TUI or headless."""
+
+import asyncio
+from contextlib import ExitStack
+
+from minutebook.cli import headless, stores, task_files, task_lines, teams
+from minutebook.cli.exits import Exit
+from minutebook.cli.flags import Flags
+from minutebook.cli.output import complain, note, say, stdout_reserved
+from minutebook.cli.owed import is_attended
+from minutebook.cli.viewers import log_as_lines
+from minutebook.errors import InvalidInput, SessionNotFound
+from minutebook.extras import require
+from minutebook.runtime.task import Task
+from minutebook.team import Report, TeamSetup
+
+
+def code(flags: Flags, text: str | None, id: str | None, owner: str | None) -> int:
+    with stores.opened(flags, create=True) as store:
+        handle = store.runtime.task(id=id, owner=owner)
+        try:
+            stored = _stored(store, handle, flags)
+        except SessionNotFound:
+            stored = None
+        is_resumed = bool(stored) and text is None
+        team = teams.build(flags, stored, not flags.report.is_owed, is_resumed)
+        return attend(store, store.runtime.task(team, handle.id, owner=owner), text, flags)
+
+
+def resume(store: stores.OpenStore, flags: Flags, id: str, owner: str | None, as_json: bool) -> int:
+    if as_json or not is_attended():
+        flags.report.owe()
+    if flags.agent or flags.instructions or flags.tools:
+        raise InvalidInput(
+            f"{id!r} is a coding task, which takes no --agent, --instructions or --tools"
+        )
+    stored = _stored(store, store.runtime.task(id=id, owner=owner), flags)
+    if not stored.options.attended:
+        flags.report.owe()
+    task = store.runtime.task(id=id, owner=owner)
+    if flags.report.is_owed and store.wait(task.status()).phase == "idle":  # it needs no model
+        with task_files.opened(flags, teams.source_for(flags, stored, True), True) as files:
+            report = store.wait(task.report())
+            assert report
+            store.wait(_conclude(task, report, files))
+        return flags.report.pay(report)
+    team = teams.build(flags, stored, not flags.report.is_owed, is_resumed=True)
+    return attend(store, store.runtime.task(team, id, owner=owner), None, flags)
+
+
+def attend(
+    store: stores.OpenStore, task: Task, text: str | None, flags: Flags, banner: str | None = None
+) -> int:
+    assert task.team
+    log_as_lines()
+    with ExitStack() as stack:
+        if flags.report.is_owed:
+            stack.enter_context(stdout_reserved())
+        else:
+            require("code", "the TUI", {"textual": "textual>=8,<9"})
+        source = teams.Source.of(task.team.setup)
+        files = stack.enter_context(task_files.opened(flags, source, is_resumed=text is None))
+        try:
+            report = store.wait(_run(task, text, flags, files, banner))
+        except asyncio.CancelledError:
+            note(f"it may not be rolled back yet; `{flags.command('resume', task.id)}` does that")
+            raise KeyboardInterrupt from None
+    if report:
+        _sum_up(report, flags, hints=not banner)
+    if not report or not flags.report.is_owed:
+        return report.exit_code if report else Exit.SUCCESS
+    return flags.report.pay(report)
+
+
+def _stored(store: stores.OpenStore, task: Task, flags: Flags) -> TeamSetup:
+    if (kind := store.wait(task.info()).kind) != "task":
+        what = "a room" if kind == "room" else "a conversation"
+        raise InvalidInput(f"{task.id!r} is {what}, not a coding task; give another --session")
+    flags.report.task_id = task.id
+    return store.wait(task.setup())
+
+
+async def _run(
+    task: Task, text: str | None, flags: Flags, files: task_files.TaskFiles, banner: str | None
+) -> Report | None:
+    assert task.team
+    is_asking = task.team.options.approvals.policy == "interactive"
+
+    def take(event: object) -> None:
+        files.log(event)
+        if flags.report.is_owed:
+            headless.tell(event, flags, is_asking)
+
+    report: Report | None
+    async with headless.following(task, take):
+        if flags.report.is_owed:
+            report = await headless.see_through(task, text, flags)
+        else:
+            from minutebook import tui
+
+            report = await tui.run(task, text, banner=banner)
+    if report:
+        await _conclude(task, report, files)
+    return report
+
+
+async def _conclude(task: Task, report: Report, files: task_files.TaskFiles) -> None:
+    if files.patch:
+        files.write_patch((await task.diff()).patch)
+    files.log(report)
+
+
+def _sum_up(report: Report, flags: Flags, hints: bool) -> None:
+    if report.summary and not flags.report.is_owed:
+        say(report.summary)
+    if report.error:
+        complain(report.error)
+    note(task_lines.outcome(report))
+    if not hints or not (id := report.task_id):
+        return
+    if not report.final_state:
+        note(f"carry on with `{flags.command('resume', id)}`")
+    elif report.rollback_report.restored:
+        note(f"`{flags.command('rollback', id)} --undo` brings its changes back")
+    elif report.touched_files:
+        note(f"`{flags.command('rollback', id)}` undoes it")
