@@ -2,6 +2,7 @@
 
 import click
 
+from minutebook.cli import owed
 from minutebook.cli.flags import (
     Flags,
     json_option,
@@ -18,18 +19,26 @@ from minutebook.cli.flags import (
 @click.argument("task", nargs=-1)
 @click.option("--session", "-s", "id", metavar="ID", help="Name the task, or follow one up.")
 @click.option("--mock", is_flag=True, help="A scripted demo on a throwaway project, with no key.")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of the headless report.")
 @owner_option
 @team_options
 @model_options
 @limit_options
 @tool_options
 @store_options
-def code(flags: Flags, task: tuple[str, ...], id: str | None, mock: bool, owner: str | None) -> int:
+def code(
+    flags: Flags, task: tuple[str, ...], id: str | None, mock: bool, schema: bool, owner: str | None
+) -> int:
     """Have a team make a tested and reviewed change to a repository.
 
     With --headless or no terminal, it prints one JSON object, and rolls back a task that fails.
     In place of a "-" in TASK, standard input is read.
     """
+    if schema:
+        import json
+
+        click.echo(json.dumps(owed.schema(), indent=2))
+        return 0
     if mock:
         from minutebook.cli import demo
 

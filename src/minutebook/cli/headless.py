@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
 
 from minutebook.agent.entries import Answered, Requested
 from minutebook.agent.events import SubagentEvent
@@ -34,7 +35,9 @@ async def see_through(task: Task, text: str | None, flags: Flags) -> Report:
     work = task.run(text, id, wait=waits) if text else task.resume(wait=waits)
     running = asyncio.create_task(work)
     try:
-        await asyncio.wait([running, stop], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(
+            list[asyncio.Future[Any]]([running, stop]), return_when=asyncio.FIRST_COMPLETED
+        )
         while stop.done() and await task.cancel(stop.result()):
             pass
         report = await running

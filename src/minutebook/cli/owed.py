@@ -4,7 +4,8 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,8 +15,10 @@ from minutebook.cli.output import is_terminal, say_json
 
 if TYPE_CHECKING:
     from minutebook.team import Report
+    from minutebook.team.entries import Cause
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CAUSES: "dict[Exit, Cause]" = {Exit.USAGE: "config", Exit.INTERRUPTED: "cancelled"}
 
 
 def is_attended() -> bool:
@@ -29,8 +32,9 @@ class OwedReport:
 
     def expect(self, words: Sequence[str]) -> None:
         """Told from the raw arguments, as they may fail to parse."""
-        verb, *options = [*words[: [*words, "--"].index("--")]] or [""]
-        if (verb in ("code", "resume") and "--headless" in options) or (verb == "code" and not is_attended()):
+        verb, options = "".join(words[:1]), list(takewhile("--".__ne__, words))
+        is_told = verb in ("code", "resume") and "--headless" in options
+        if is_told or (verb == "code" and not is_attended()):
             self.owe()
 
     def owe(self) -> None:
@@ -52,9 +56,21 @@ class OwedReport:
         from minutebook.team.report import of_error
 
         code, text = exits.explain(error)
-        cause = "config" if code == Exit.USAGE else "cancelled" if code == 130 else "error"
         with suppress(OSError):
-            self.pay(of_error(cause, text, self.task_id))  # type: ignore[arg-type]
+            self.pay(of_error(_CAUSES.get(code, "error"), text, self.task_id))
+
+
+def schema() -> dict[str, Any]:
+    import msgspec
+
+    from minutebook.team import Report
+
+    made = msgspec.json.schema(Report)
+    for each in made["$defs"].values():  # defaults are printed too
+        each["required"] = list(each["properties"])
+        for field in each["properties"].values():
+            field.pop("default", None)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **made}
 
 
 def _ignore_signals() -> None:

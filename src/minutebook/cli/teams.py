@@ -65,7 +65,7 @@ def build(flags: Flags, stored: TeamSetup | None, attended: bool, is_resumed: bo
     else:
         config = configuration.load(flags.config, flags.workspace)
         source.config, source.named = str(config.project or ""), config.vouched
-    chosen = options(flags, config, stored and stored.options, attended, is_resumed)
+    chosen = options(flags, config, stored.options if stored else None, attended, is_resumed)
     if not os.path.isdir(chosen.workspace):
         raise ConfigError(f"there is no folder {chosen.workspace} to work in; check --workspace")
     cast = _cast(flags, config, stored, source, ["coder"] if chosen.solo else ROLES)
@@ -74,7 +74,7 @@ def build(flags: Flags, stored: TeamSetup | None, attended: bool, is_resumed: bo
     chains = {role: [link.model for link in links] for role, links in cast.items()}
     tools = toolsets.build(source.kit)
     written = [path for path in (source.events, source.patch) if path]
-    private = [*chosen.private, *written, *toolsets.private_files(source.kit, config)]
+    private = [*chosen.private, *written, *toolsets.private_files(source.kit)]
     return Team(
         chains["coder"],
         replace(chosen, private=tuple(dict.fromkeys(private))),
@@ -106,7 +106,7 @@ def options(
     if not kept or (not is_resumed and approvals.policy == _DEFAULT_POLICY[kept.attended]):
         approvals = replace(approvals, policy=_DEFAULT_POLICY[attended])
     approvals = replace(approvals, **{APPROVALS[n]: given[n] for n in APPROVALS if n in given})
-    reach = kept and workspaces.Reach(kept.workspace, kept.sandbox, kept.policy)
+    reach = workspaces.Reach(kept.workspace, kept.sandbox, kept.policy) if kept else None
     values = {_OPTIONS[name]: given[name] for name in _OPTIONS if name in given}
     values |= asdict(workspaces.choose(flags, config, reach))
     return replace(base, attended=attended, approvals=approvals, **values)

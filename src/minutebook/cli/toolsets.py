@@ -52,14 +52,14 @@ def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: b
     return kit._replace(tools=tools, reach=reach)
 
 
-def workspace(kit: Kit, flags: Flags, config: Config) -> list[Toolset]:
+def workspace(kit: Kit, flags: Flags) -> list[Toolset]:
     if not kit.tools:
         return []
     from minutebook.tools import Workspace
 
     reach, hidden = (
         msgspec.json.decode(kit.reach, type=workspaces.Reach),
-        private_files(kit, config),
+        private_files(kit),
     )
     if configuration.is_path(store := stores.location(flags)):
         hidden += [absolute(store) + end for end in ("", "-wal", "-shm", "-locks")]
@@ -74,12 +74,11 @@ def workspace(kit: Kit, flags: Flags, config: Config) -> list[Toolset]:
     ]
 
 
-def private_files(kit: Kit, config: Config) -> list[str]:
+def private_files(kit: Kit) -> list[str]:
     """They name commands and hosts, and are read again on resuming, so no model may edit them."""
     files = configuration.load_from(Path(kit.file), kit.vouched).files if kit.file else []
     named = [beside(f.path, name) for f in files for name in listed(f.document.mcp_files)]
-    own = [f.path for f in (*files, *config.files) if f.path.name != configuration.NAME]
-    return [*kit.mcp, *map(str, [*named, *own])]
+    return [*kit.mcp, *map(str, named)]
 
 
 def build(kit: Kit, is_code: bool = False) -> list[Toolset]:
