@@ -9,6 +9,7 @@ import time
 from contextlib import ExitStack, suppress
 
 import pytest
+from cli.coding import Project
 
 from minutebook.testing import ScriptedServer
 
@@ -144,3 +145,8 @@ class Terminal:
 def cli(tmp_path):
     with ExitStack() as stack:
         yield Cli(tmp_path, stack)
+
+
+@pytest.fixture
+def project(cli):
+    return Project(cli)
