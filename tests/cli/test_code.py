@@ -126,7 +126,7 @@ def test_a_failure_in_a_worktree_leaves_the_users_work_as_it_was(project, cli):
     options = (*SOLO, *test, "--max-retries", 0, "--approval", "allow", "--workspace", tree)
     process = cli.start("code", "Mend it", *map(str, options), *flags)
     project.reach("test", process)
-    assert "workspace" in project.run("code", "Too", *options, *flags, code=4)["error"]
+    assert "another task" in project.run("code", "Too", *options, *flags, code=4)["error"]
     for name in "mine.txt", "both.txt":
         (tree / name).write_text("edited meanwhile\n")
     (project.gates / "test.open").touch()

@@ -54,7 +54,7 @@ def build(flags: Flags, stored: Stored | None, stand_in: ModelLike | None = None
     kit = toolsets.choose(flags, config, plan.kit, plan.table, bool(plan.code))
     kit = toolsets.with_workspace(kit, flags, config, plan.table, is_new=plan.kit is None)
     tools = [*(plan.code.tools if plan.code else ()), *toolsets.build(kit, bool(plan.code))]
-    tools += toolsets.workspace(kit, flags)
+    tools += toolsets.workspace(kit)
     links, config = ([], config) if stand_in else _models(flags, plan, config)
     kept = (*values, *["models"] * bool(links)) if plan.code else ()
     source = Source(plan.python, tuple(sorted(kept)), kit=kit)

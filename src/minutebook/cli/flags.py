@@ -39,6 +39,7 @@ class Flags:
     mode: Literal["auto", "external"] | None = None
     allow_network: bool | None = None
     allow_write: tuple[str, ...] = ()
+    allow_read: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
@@ -163,6 +164,7 @@ tool_options = _together(
     _choice("--sandbox", "mode", among="auto external", help="external: none, in a container."),
     _switch("allow-network", "Let commands use the network."),
     _shared("--allow-write", metavar="PATH", multiple=True, help="Let commands write here too."),
+    _shared("--allow-read", metavar="PATH", multiple=True, help="Let commands read this too."),
     _shared("--pass-env", metavar="NAME", multiple=True, help="Give commands this variable."),
     _shared("--allow", metavar="RULE", multiple=True, help="Do not ask for this: 'npm run'."),
     _shared("--ask", metavar="RULE", multiple=True, help="Ask for this: 'write:*.lock'."),

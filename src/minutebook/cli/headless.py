@@ -47,8 +47,8 @@ async def see_through(task: Task, text: str | None, flags: Flags) -> Report:
 
 
 def tell(event: object, flags: Flags, is_asking: bool) -> None:
-    if isinstance(event, Requested) and is_asking:
-        return requests.announce(event, flags)
+    if isinstance(event, Requested):
+        return requests.announce(event, flags) if is_asking else note(requests.described(event))
     if not isinstance(event, SubagentEvent):
         told = list(task_lines.lines(event))
     elif isinstance(event.event, Answered):  # the task tells of that itself

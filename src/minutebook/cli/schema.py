@@ -66,6 +66,7 @@ class SandboxTable(Struct, frozen=True):
     mode: Literal["auto", "external"] | None = None
     allow_network: bool | None = None
     allow_write: list[_Text] = []
+    allow_read: list[_Text] = []
     pass_env: list[_Text] = []
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from minutebook.agent.tools import Toolset
 from minutebook.cli import config as configuration
-from minutebook.cli import stores, workspaces
+from minutebook.cli import workspaces
 from minutebook.cli.config import Config, absolute, beside
 from minutebook.cli.flags import Flags
 from minutebook.cli.schema import AgentTable, ServerTable, listed
@@ -52,24 +52,19 @@ def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: b
     return kit._replace(tools=tools, reach=reach)
 
 
-def workspace(kit: Kit, flags: Flags) -> list[Toolset]:
+def workspace(kit: Kit) -> list[Toolset]:
     if not kit.tools:
         return []
     from minutebook.tools import Workspace
 
-    reach, hidden = (
-        msgspec.json.decode(kit.reach, type=workspaces.Reach),
-        private_files(kit),
-    )
-    if configuration.is_path(store := stores.location(flags)):
-        hidden += [absolute(store) + end for end in ("", "-wal", "-shm", "-locks")]
+    reach = msgspec.json.decode(kit.reach, type=workspaces.Reach)
     return [
         Workspace(
             reach.workspace,
             read_only=kit.tools == "read-only",
             sandbox=reach.sandbox,
             policy=reach.policy,
-            hidden=hidden,
+            hidden=private_files(kit),
         )
     ]
 

@@ -93,7 +93,7 @@ def resume(flags: Flags, id: str, owner: str | None, as_json: bool) -> int:
 @click.argument("id")
 @click.option("--reason", help="Kept in the journal.")
 @click.option("--queued", is_flag=True, help="Also cancel the messages that wait behind it.")
-@click.option("--keep", is_flag=True, help="Do not roll a coding task back.")
+@click.option("--keep", is_flag=True, help="Do not roll a headless task back.")
 @owner_option
 @store_options
 def cancel(
