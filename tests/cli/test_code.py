@@ -71,7 +71,7 @@ def test_a_uv_project_is_debugged_and_revised_then_rolled_back_step_by_step(proj
         "part 1: Add up",
         "tests: failed",
         "changes wanted: Unit?",
-        "1  Add up",
+        "1. Add up",
     ):
         assert line in shown
     assert 'coder: forbid shell({"command": "git push"}): ' in shown
@@ -190,6 +190,7 @@ def test_a_task_that_is_killed_in_every_phase_still_completes(project, cli):
     assert (report["touched_files"], report["retries"]) == (["README", "app.txt"], 2)
     assert (project.text("app.txt"), report["summary"]) == ("good!\n", "All done.")
     assert (project.gates / "ran.log").read_text().split() == ["bad", "good", "good!"]
+    assert project.git("status", "-s").split() == ["M", "app.txt", "??", "README", "??", "log"]
     assert '"type":"asked"' in project.text("log") and '"type":"report"' in project.text("log")
 
 

@@ -71,10 +71,10 @@ def test_having_no_tests_is_no_pass(project):
 
 
 def test_without_a_sandbox_it_names_the_way_out(project, cli):
-    (folder := project.gates / "bin").mkdir()
-    for name in "git", "sh", "bash", "grep":
-        (folder / name).symlink_to(shutil.which(name))
-    cli.env["PATH"] = str(folder)
+    (folder := project.root.with_name("bin")).mkdir()
+    (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1")
+    (folder / "bwrap").chmod(0o755)
+    cli.env["PATH"] = f"{folder}:{cli.env['PATH']}"
     words = ("code", "Mend it", *SOLO, *project.cast())
     assert "--sandbox external" in project.run(*words, code=4)["error"]
     assert not project.server.requests

@@ -75,8 +75,10 @@ def explain(error: BaseException) -> tuple[Exit, str]:
         case KeyboardInterrupt():
             return Exit.INTERRUPTED, "interrupted"
         case click.UsageError():
+            from minutebook.journal.stores import shown
+
             command = error.ctx.command_path if error.ctx else "minutebook"
-            problem = error.format_message().removesuffix(".")
+            problem = shown(error.format_message().removesuffix("."))  # it may quote a stray URL
             return Exit.USAGE, f"{problem} (see `{command} --help`)"
         case ConfigError() | InvalidInput():
             return Exit.USAGE, str(error)

@@ -29,7 +29,7 @@ async def show(runtime: Runtime, task: Task, full: bool, as_json: bool) -> None:
             block(text)
     say("\nsteps, for `rollback --to`", bold=True)
     for number, step in enumerate(status.steps):
-        aside(f"{number}  {step.label}: {', '.join(step.files)}".removesuffix(": "), full)
+        aside(f"{number}. {step.label}: {', '.join(step.files)}".removesuffix(": "), full)
     say("\npolicy decisions" if ruled else "\nno policy decisions", bold=True)
     for decision in ruled:
         aside(f"{decision.agent}: {decision}", full=True)

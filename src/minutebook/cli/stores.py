@@ -44,8 +44,12 @@ def location(flags: Flags) -> str:
         if flags.config:
             config.load(flags.config)  # a file that was named is checked, needed or not
         return flags.store
-    named = os.environ.get("MINUTEBOOK_STORE")
-    return named or config.load(flags.config, flags.workspace).store or default_store()
+    if named := os.environ.get("MINUTEBOOK_STORE"):
+        return named
+    configured = config.load(flags.config, flags.workspace).store
+    if flags.workspace:  # so that the commands which we suggest reach it from here
+        flags.store = configured
+    return configured or default_store()
 
 
 def is_missing(store: str) -> bool:

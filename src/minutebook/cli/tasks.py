@@ -3,13 +3,15 @@
 import asyncio
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from minutebook.cli import headless, stores, task_files, task_lines, teams
 from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import complain, note, say, stdout_reserved
 from minutebook.cli.owed import is_attended
 from minutebook.cli.viewers import log_as_lines
-from minutebook.errors import InvalidInput, SessionNotFound
+from minutebook.errors import InvalidInput, MinutebookError, SessionNotFound, describe
 from minutebook.extras import require
 from minutebook.runtime.task import Task
 from minutebook.team import Report, TeamSetup
@@ -42,7 +44,7 @@ def resume(store: stores.OpenStore, flags: Flags, id: str, owner: str | None, as
         with task_files.opened(flags, teams.source_for(flags, stored, True), True) as files:
             report = store.wait(task.report())
             assert report
-            store.wait(_conclude(task, report, files))
+            report = store.wait(_conclude(task, report, files))
         return flags.report.pay(report)
     team = teams.build(flags, stored, not flags.report.is_owed, is_resumed=True)
     return attend(store, store.runtime.task(team, id, owner=owner), None, flags)
@@ -99,15 +101,18 @@ async def _run(
             from minutebook import tui
 
             report = await tui.run(task, text, banner=banner)
-    if report:
-        await _conclude(task, report, files)
-    return report
+    return report and await _conclude(task, report, files)
 
 
-async def _conclude(task: Task, report: Report, files: task_files.TaskFiles) -> None:
-    if files.patch:
-        files.write_patch((await task.diff()).patch)
+async def _conclude(task: Task, report: Report, files: task_files.TaskFiles) -> Report:
+    try:
+        if files.patch:
+            files.write_patch((await task.diff()).patch)
+    except (OSError, MinutebookError) as error:  # the rest of the report still holds
+        problem = "; ".join(filter(None, [report.error, f"--patch failed: {describe(error)}"]))
+        report = replace(report, error=problem, status="failure", exit_code=report.exit_code or 1)
     files.log(report)
+    return report
 
 
 def _sum_up(report: Report, flags: Flags, hints: bool) -> None:
