@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from cli.coding import SOLO, edit, report_in
+from cli.coding import SOLO, USUAL, edit, report_in
 from team.playing import CHECK, brief, doing, plan, review, step, write
 
 from minutebook.testing import call
@@ -231,6 +231,20 @@ def test_the_configuration_gives_models_and_options_once_it_is_trusted(project, 
     assert project.run("code", "-", *elsewhere, input="Mend it", cwd=project.gates)["summary"]
     used = dict(zip(project.roles(), [b["model"] for b in project.server.bodies], strict=True))
     assert used == {"leader": "usual", "coder": "usual", "reviewer": "strict", "liaison": "cheap"}
+
+
+def test_on_a_terminal_it_opens_the_tui_and_resumes_there(project, cli):
+    cli.write("app.txt", "bad\n")
+    flags = project.cast(liaison=project.gated("intake", USUAL["liaison"]))
+    terminal = cli.on_terminal("code", "Mend it", "-s", "t", "--test-command", CHECK, *flags)
+    cli.until(lambda: terminal._read() and (project.gates / "intake").exists())
+    terminal.process.kill()
+    terminal.finish()
+    terminal = cli.on_terminal("resume", "t")
+    terminal.wait_for("All done.")
+    terminal.type("\x11")  # Ctrl-Q
+    assert terminal.finish() == 0
+    assert "completed: 1 file touched" in terminal.screen and project.text("app.txt") == "good\n"
 
 
 def test_ask_has_the_workspace_only_when_told_and_finds_it_again(project, cli):

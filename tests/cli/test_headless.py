@@ -1,12 +1,13 @@
 """Every way out of a headless task gives one report, and its exit code."""
 
 import json
-import shutil
+import os
 import signal
+import sys
 
 import pytest
 from cli.coding import SCHEMA, SOLO, report_in
-from team.playing import CHECK, doing, review, write
+from team.playing import CHECK, review, write
 
 from minutebook.models.errors import ModelError
 
@@ -102,13 +103,27 @@ def test_a_signal_or_another_process_cancels_it(project, cli, stop, options, lef
 
 
 def test_a_rollback_that_fails_says_so(project, cli):
-    cli.write("app.txt", "bad\n")
-    flags = project.cast(coder=doing(write("app.txt", "worse\n")))
-    test = ("--test-command", f"{project.gate('test')}; false", "--allow-write", str(project.gates))
-    process = cli.start("code", "Mend it", "--solo", *FAIL_FAST, *test, *flags)
-    project.reach("test", process)
-    for objects in list(project.root.parent.glob("*/minutebook/**/objects")):
-        shutil.rmtree(objects)
-    (project.gates / "test.open").touch()
-    undone = report_in(process.communicate()[0], 5)["rollback_report"]
-    assert undone["attempted"] and not undone["success"] and undone["error"]
+    folder = cli.write("folder/app.txt", "bad\n").parent
+    flags = project.cast(coder=then(project.gated("code", None)))
+    process = cli.start("code", "Mend it", "-s", "t", "--workspace", "folder", *SOLO, *flags)
+    project.reach("code", process)
+    process.kill()
+    process.wait()
+    folder.rename(folder.with_name("moved"))
+    assert "the rollback failed" in cli("cancel", "t", code=5).stderr
+    undone = project.run("resume", "t", code=5)["rollback_report"]
+    assert undone["attempted"] and not undone["success"] and "no folder" in undone["error"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "words"),
+    [
+        ("sys.modules['tree_sitter_bash'] = None", 4, "needs the [code] extra"),
+        ("sys.modules['minutebook.cli.tasks'] = None", 1, "MINUTEBOOK_DEBUG"),
+    ],
+)
+def test_a_broken_installation(project, cli, fault, code, words):
+    cli.write("site/sitecustomize.py", f"import sys; {fault}")
+    path = os.pathsep.join([str(project.root / "site"), *sys.path])
+    report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env={"PYTHONPATH": path})
+    assert words in report["error"] and not project.server.requests

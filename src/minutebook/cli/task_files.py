@@ -52,8 +52,8 @@ def opened(flags: Flags, source: Source, is_resumed: bool) -> Iterator[TaskFiles
     with ExitStack() as stack:
         events = _open(flags, "--events", flags.events, source.events, stack)
         patch = _open(flags, "--patch", flags.patch, source.patch, stack)
-        if events and not is_resumed:
-            _empty(events)
+        for file in () if is_resumed else filter(None, [events, patch]):
+            _empty(file)
         yield TaskFiles(events, patch)
 
 

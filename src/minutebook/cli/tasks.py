@@ -1,6 +1,7 @@
 """Starting, following up and resuming a coding task, in the TUI or headless."""
 
 import asyncio
+import os
 from contextlib import ExitStack
 
 from msgspec.structs import replace
@@ -15,6 +16,9 @@ from minutebook.errors import InvalidInput, MinutebookError, SessionNotFound, de
 from minutebook.extras import require
 from minutebook.runtime.task import Task
 from minutebook.team import Report, TeamSetup
+
+_PARSER = {"tree_sitter": "tree-sitter>=0.25", "tree_sitter_bash": "tree-sitter-bash>=0.25"}
+_TUI = {"textual": "textual>=8,<9"}
 
 
 def code(flags: Flags, text: str | None, id: str | None, owner: str | None) -> int:
@@ -41,11 +45,7 @@ def resume(store: stores.OpenStore, flags: Flags, id: str, owner: str | None, as
         flags.report.owe()
     task = store.runtime.task(id=id, owner=owner)
     if flags.report.is_owed and store.wait(task.status()).phase == "idle":  # it needs no model
-        with task_files.opened(flags, teams.source_for(flags, stored, True), True) as files:
-            report = store.wait(task.report())
-            assert report
-            report = store.wait(_conclude(task, report, files))
-        return flags.report.pay(report)
+        return _repeat(store, task, flags, stored)
     team = teams.build(flags, stored, not flags.report.is_owed, is_resumed=True)
     return attend(store, store.runtime.task(team, id, owner=owner), None, flags)
 
@@ -55,11 +55,10 @@ def attend(
 ) -> int:
     assert task.team
     log_as_lines()
+    require("code", "the coding team", _PARSER if flags.report.is_owed else _PARSER | _TUI)
     with ExitStack() as stack:
         if flags.report.is_owed:
             stack.enter_context(stdout_reserved())
-        else:
-            require("code", "the TUI", {"textual": "textual>=8,<9"})
         source = teams.Source.of(task.team.setup)
         files = stack.enter_context(task_files.opened(flags, source, is_resumed=text is None))
         try:
@@ -71,6 +70,18 @@ def attend(
         _sum_up(report, flags, hints=not banner)
     if not report or not flags.report.is_owed:
         return report.exit_code if report else Exit.SUCCESS
+    return flags.report.pay(report)
+
+
+def _repeat(store: stores.OpenStore, task: Task, flags: Flags, stored: TeamSetup) -> int:
+    """Its files are left as they are, unless a kill came just before the patch was written."""
+    source, patch = teams.source_for(flags, stored, False), teams.Source.of(stored).patch
+    if patch and not flags.patch and os.path.isfile(patch) and not os.path.getsize(patch):
+        source.patch = patch
+    report = store.wait(task.report())
+    assert report
+    with stdout_reserved(), task_files.opened(flags, source, is_resumed=True) as files:
+        report = store.wait(_conclude(task, report, files))
     return flags.report.pay(report)
 
 
