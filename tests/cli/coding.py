@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import jsonschema
-from team.playing import CHECK, doing, intake, plan, review, role_of, write
+from team.playing import CHECK, brief, doing, intake, plan, review, role_of, write
 
 from minutebook.testing import call
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/report.schema.json").read_text())
 USUAL = {
-    "liaison": lambda request: intake() if request.output else "All done.",
+    "liaison": lambda request: "All done." if "<diff>" in brief(request) else intake(),
     "leader": lambda request: plan(),
     "coder": doing(write("app.txt", "good\n")),
     "reviewer": lambda request: review(),

@@ -241,7 +241,7 @@ def test_on_a_terminal_it_opens_the_tui_and_resumes_there(project, cli):
     terminal.process.kill()
     terminal.finish()
     terminal = cli.on_terminal("resume", "t")
-    terminal.wait_for("All done.")
+    terminal.wait_for("The task has changed 1 file")
     terminal.type("\x11")  # Ctrl-Q
     assert terminal.finish() == 0
     assert "completed: 1 file touched" in terminal.screen and project.text("app.txt") == "good\n"

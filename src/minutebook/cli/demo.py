@@ -119,9 +119,10 @@ def _models(pause: float) -> dict[Role, ScriptedModel]:
 
 
 def _liaison(request: Request) -> Any:
-    if not request.output:
+    brief = request.messages[-1].text
+    if "<diff>" in brief:
         return "Scripted demo: stats.py now has median, with tests for odd, even and empty lists."
-    if len(request.messages) == 1:
+    if "<earlier_in_this_task>" not in brief:
         return {"decision": "work", "message": ""}
     return {"decision": "reply", "message": "The script ends here. Leave out --mock for real work."}
 
