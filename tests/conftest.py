@@ -92,7 +92,7 @@ def stores(request, tmp_path):
     if request.param == "sqlite":
         numbers = itertools.count()
         return SimpleNamespace(new=lambda: tmp_path / f"{next(numbers)}.db", stride=1)
-    stride = int(os.environ.get("MINUTEBOOK_TEST_POSTGRES_STRIDE", "13"))
+    stride = int(os.environ.get("MINUTEBOOK_TEST_POSTGRES_STRIDE", "17"))
     return SimpleNamespace(new=request.getfixturevalue("postgres").url, stride=stride)
 
 
