@@ -24,7 +24,7 @@ pytestmark = pytest.mark.timeout(600)
 async def until(condition):
     async with asyncio.timeout(180):
         while not (value := condition()):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.25)
     return value
 
 
@@ -90,7 +90,9 @@ class Fleet:
 
     async def reach(self, stage, count):
         """Wait until this many sessions have a call in flight at this stage."""
-        await until(lambda: len(self.effects("start", stage)) >= count)
+        await until(
+            lambda: len({e.session for e in self.effects("start", stage, "reserve")}) >= count
+        )
 
     def open(self, stage):
         (self.folder / f"open-{stage}").touch()
@@ -151,24 +153,21 @@ async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temp
     await sending
 
     await fleet.reach(2, 200)
+    worker, frozen = fleet.busiest(2)
+    worker.send_signal(signal.SIGSTOP)
+    fleet.open(2)
+    await fleet.reach(3, 200)
+    worker.send_signal(signal.SIGCONT)
+    await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
+
     own_temporal.kill()
     sessions += (late := [f"late{number}" for number in range(10)])
     assert all([await fleet.post(session, "with Temporal away") for session in late])
     for server in fleet.servers:  # and their wakes die with them
         server.kill()
-    fleet.open(2)
-    await fleet.reach(3, 200)
-    await asyncio.to_thread(own_temporal.start)
-
-    await fleet.reach(3, 210)
-    worker, frozen = fleet.busiest(3)
-    worker.send_signal(signal.SIGSTOP)
-    ended = {each.key for each in fleet.effects("end", 3)}
-    frozen = [each for each in frozen if each.key not in ended]
     fleet.open(3)
-    await fleet.reach(4, 210)
-    worker.send_signal(signal.SIGCONT)
-    await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
+    await fleet.reach(4, 150)
+    await asyncio.to_thread(own_temporal.start)
     fleet.open(4)
     journals = await fleet.journals(sessions)
 
@@ -200,11 +199,11 @@ async def test_an_outage_of_temporal_and_a_sigterm_cut_no_tool_short(
     await fleet.send(sessions, "first")
     await fleet.reach(0, 6)
     own_temporal.kill()
-    await asyncio.sleep(5)  # every heartbeat times out
+    await asyncio.sleep(6)  # every heartbeat times out
     await asyncio.to_thread(own_temporal.start)
     await fleet.send(["late"], "first")
     await fleet.reach(0, 7)
-    await asyncio.sleep(8)  # by when a silent worker would have been replaced
+    await asyncio.sleep(9)  # by when a silent worker would have been replaced
     assert not fleet.effects("end")
 
     worker, _ = fleet.busiest(0)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from cluster.helpers import refund, stand_in, status
 from support import Latch, entries, eventually, interrupt, relay, reply, said
+from team.playing import Cast
 
 import minutebook as mb
 from minutebook import Agent, Context, Limits, ModelError, RunFailed, Runtime, hooks, tool
@@ -186,3 +187,19 @@ async def test_a_tree_goes_on_without_temporal(temporal, postgres_url, client):
     latch.open()
     async with Runtime(postgres_url) as alone:
         assert (await alone.session(lead, session.id).resume()).text == "released"
+
+
+async def test_a_coding_task_waits_for_the_host_that_has_its_files(join, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "app.txt").write_text("bad\n")
+    here, there = Cast(), Cast()
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "another-host")
+        await join(background=True, teams=[there.team(project)])
+    task = (await join()).task(Cast().team(project))
+    running = asyncio.create_task(task.run("Make it good"))
+    await asyncio.sleep(1)
+    assert (await task.info()).status == "queued"
+    await join(background=True, teams=[here.team(project)])
+    assert (await running).exit_code == 0 and (project / "app.txt").read_text() == "good\n"
+    assert here.calls() and not there.calls()

@@ -18,7 +18,7 @@ from minutebook.errors import MinutebookError, describe
 
 logger = logging.getLogger("minutebook")
 
-HEARTBEAT_SECONDS = 2
+HEARTBEAT_SECONDS = 3.5  # each is a write in Temporal, and most of its load
 _ANNOUNCE_SECONDS = 30
 _STOP_SECONDS = 5
 # A heartbeat says in which attempt the driver was last heard from. This is "whichever it is now".
@@ -124,8 +124,11 @@ class Worker:
         except Held:
             if info.attempt == 1:  # by no worker, so the sweep comes back when that process lets go
                 return None
-            await self._heartbeat(info.attempt - 1, task_token=info.task_token)
+            with suppress(asyncio.CancelledError):
+                await self._heartbeat(info.attempt - 1, task_token=info.task_token)
             activity.raise_complete_async()
+        except asyncio.CancelledError:
+            pass
         except Exception as error:
             is_bug = not isinstance(error, MinutebookError)
             logger.error("session %s cannot be driven: %s", uid, describe(error), exc_info=is_bug)
@@ -139,11 +142,10 @@ class Worker:
     async def _attempt(self, uid: str, info: activity.Info) -> Next | None:
         [heard_in] = info.heartbeat_details or [1]
         # Asked first, as this process may itself have been frozen, and its attempt long replaced.
-        is_newest = info.attempt > 1 and await self._heartbeat(
+        force = info.attempt - heard_in >= 2 and await self._heartbeat(
             info.attempt, task_token=info.task_token
         )
         if not (drive := self._drives.get(uid)):
-            force = is_newest and info.attempt - heard_in >= 2
             drive = self._drives[uid] = asyncio.create_task(self._sessions.drive(uid, force))
             drive.add_done_callback(lambda _: self._drives.pop(uid))
         try:
@@ -153,15 +155,17 @@ class Worker:
             names = {"workflow_id": info.workflow_id, "run_id": info.workflow_run_id}
             while not drive.done():
                 self._sessions.doubt(uid)
-                await self._heartbeat(_ANY_ATTEMPT, activity_id=info.activity_id, **names)
-                await asyncio.wait([drive], timeout=HEARTBEAT_SECONDS / 2)
+                await asyncio.gather(
+                    self._heartbeat(_ANY_ATTEMPT, activity_id=info.activity_id, **names),
+                    asyncio.wait([drive], timeout=HEARTBEAT_SECONDS),
+                )
         return drive.result()
 
     async def _heartbeat(self, heard_in: int, **which: Any) -> bool:
         """Whether there is such an attempt."""
         try:
             handle = self._client.get_async_activity_handle(**which)
-            await handle.heartbeat(heard_in, rpc_timeout=timedelta(seconds=HEARTBEAT_SECONDS))
+            await handle.heartbeat(heard_in, rpc_timeout=RPC_TIMEOUT)
         except Exception:
             return False
         return True
