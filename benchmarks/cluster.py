@@ -29,12 +29,13 @@ sys.path += [str(HERE.parent / "tests"), str(HERE.parent / "tests/cluster")]
 from databases import Postgres  # noqa: E402
 from temporal_server import Temporal  # noqa: E402
 
+STUCK = 20  # sessions on the worker that fails
 ACTIONS = ("workflow_execution_started", "workflow_execution_signaled", "activity_task_scheduled")
 
 
 async def work(ctx: Context, n: int) -> str:
     """Do one piece of work."""
-    if ctx.session_id == "stuck":
+    if ctx.session_id.startswith("stuck"):
         print("stuck", flush=True)
         await asyncio.Event().wait()
     return tool_result(n)
@@ -114,12 +115,13 @@ async def history_per_session(temporal: Temporal) -> dict[str, float]:
 
 
 async def takeover(store: str, temporal: Temporal, how: signal.Signals, after: float) -> float:
-    """Seconds from the signal until another worker has carried the session to its end."""
+    """Seconds from the signal until another worker has carried all of its sessions to their end."""
     with worker(store, temporal) as (victim, _):
         async with Runtime(store, temporal=temporal.address) as runtime:
-            session = runtime.session(agent(), "stuck")
-            running = asyncio.create_task(session.run(Script(rounds=1).prompt))
-            await asyncio.to_thread(victim.stdout.readline)
+            sessions = [runtime.session(agent(), f"stuck{n}") for n in range(STUCK)]
+            running = asyncio.gather(*(each.run(Script(rounds=1).prompt) for each in sessions))
+            for _ in sessions:
+                await asyncio.to_thread(victim.stdout.readline)
             with worker(store, temporal):
                 await asyncio.sleep(after)
                 victim.send_signal(how)
@@ -163,7 +165,7 @@ async def main() -> None:
         if args.rounds:
             await compare(postgres, temporal, args)
         for how in (signal.SIGKILL, signal.SIGSTOP) if args.takeovers else ():
-            waits = [2 * n / args.takeovers for n in range(args.takeovers)]  # across a heartbeat
+            waits = [3.5 * n / args.takeovers for n in range(args.takeovers)]  # across a heartbeat
             seconds = [await takeover(postgres.url(), temporal, how, wait) for wait in waits]
             figures = {"s, median": statistics.median(seconds), "s, slowest": max(seconds)}
             show(f"takeover after {how.name}", figures)

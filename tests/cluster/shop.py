@@ -6,10 +6,8 @@ import os
 from minutebook import Agent, Context, tool
 from minutebook.testing import ScriptedModel, call
 
-STAGES = int(os.environ["SHOP_STAGES"])
 
-
-async def charge(ctx: Context, stage: int, name: str) -> str:
+async def charge(ctx: Context, stage: str, name: str) -> str:
     """Charge."""
 
     def log(what):
@@ -18,7 +16,7 @@ async def charge(ctx: Context, stage: int, name: str) -> str:
 
     log("start")
     try:
-        while not os.path.exists(f"open-{stage}"):
+        while stage != "free" and not os.path.exists(f"open-{stage}"):
             await asyncio.sleep(0.25)
     finally:
         log("end")
@@ -26,10 +24,10 @@ async def charge(ctx: Context, stage: int, name: str) -> str:
 
 
 def turn(request):
-    stage = sum(bool(message.tool_calls) for message in request.messages)
-    if stage == STAGES:
+    """A message names the stage at which its calls wait."""
+    if (last := request.messages[-1]).call:
         return "done"
-    return [call(name, stage=stage, name=name) for name in ("charge", "reserve")]
+    return [call(name, stage=last.text, name=name) for name in ("charge", "reserve")]
 
 
 shop = Agent(

@@ -5,7 +5,7 @@ import itertools
 import os
 import signal
 import sys
-from collections import Counter, namedtuple
+from collections import Counter, defaultdict, namedtuple
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +29,7 @@ async def until(condition):
 
 
 class Fleet:
-    def __init__(self, stack, http, folder, store, temporal, stages):
+    def __init__(self, stack, http, folder, store, temporal):
         self.stack, self.http, self.folder, self.store = stack, http, folder, store
         self.environ = os.environ | {
             "MINUTEBOOK_STORE": store,
@@ -37,7 +37,6 @@ class Fleet:
             "MINUTEBOOK_SERVER_KEY": "key",
             "MINUTEBOOK_MODEL": "openai:unused",
             "OPENAI_API_KEY": "unused",
-            "SHOP_STAGES": str(stages),
         }
         self.servers, self.workers = [], []
         self.acknowledged = set()
@@ -86,13 +85,20 @@ class Fleet:
     def effects(self, what, stage=None, tool="charge"):
         lines = (self.folder / "effects").read_text().split("\n")[:-1]
         found = [Effect(*line.split()) for line in lines if line.startswith(f"{what} {tool} ")]
-        return [each for each in found if stage in (None, int(each.stage))]
+        return [each for each in found if stage in (None, each.stage)]
 
-    async def reach(self, stage, count):
-        """Wait until this many sessions have a call in flight at this stage."""
-        await until(
-            lambda: len({e.session for e in self.effects("start", stage, "reserve")}) >= count
-        )
+    async def hold(self, stage, count):
+        """Start sessions, and wait until each has calls in flight."""
+        await self.send(sessions := [f"{stage}{number}" for number in range(count)], stage)
+        await until(lambda: len(self.drivers(stage)) == count)
+        return sessions
+
+    def drivers(self, stage):
+        """By session, the workers that have run its idempotent call."""
+        found = defaultdict(set)
+        for each in self.effects("start", stage, "reserve"):
+            found[each.session].add(each.pid)
+        return found
 
     def open(self, stage):
         (self.folder / f"open-{stage}").touch()
@@ -126,53 +132,50 @@ def own_temporal():
 async def fleet_on(stack, tmp_path):
     connector = aiohttp.TCPConnector(limit=20)
     http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-    yield lambda store, temporal, stages: Fleet(stack, http, tmp_path, store, temporal, stages)
+    yield lambda store, temporal: Fleet(stack, http, tmp_path, store, temporal)
     print((tmp_path / "log").read_text()[-5000:])
 
 
 async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temporal):
-    fleet = fleet_on(own_postgres.url(), own_temporal, stages=5)
+    """Each fault finds 50 of them in the middle of their calls, and a second message on its way."""
+    fleet = fleet_on(own_postgres.url(), own_temporal)
     await asyncio.gather(*map(fleet.start, ["serve"] * 2 + ["worker"] * 3))
-    sessions = [f"s{number}" for number in range(200)]
-    await fleet.send(sessions, "first")
 
-    await fleet.reach(0, 200)
-    worker, killed = fleet.busiest(0)
-    sending = asyncio.create_task(fleet.send(sessions[:100], "amid the kills"))
-    await until(lambda: len(fleet.acknowledged) > 200)
+    sending = asyncio.create_task(fleet.send(await fleet.hold("kill", 50), "free"))
+    worker, killed = fleet.busiest("kill")
+    while len(fleet.acknowledged) < 55:
+        await asyncio.sleep(0.001)
     worker.kill()
     fleet.servers.pop().kill()
-    fleet.open(0)
+    fleet.open("kill")
     await asyncio.gather(sending, fleet.start("worker"), fleet.start("serve"))
 
-    await fleet.reach(1, 200)
-    sending = asyncio.create_task(fleet.send(sessions[100:], "amid PostgreSQL's restart"))
+    sending = asyncio.create_task(fleet.send(await fleet.hold("postgres", 50), "free"))
     await asyncio.to_thread(own_postgres.stop, crash=True)
-    fleet.open(1)
+    fleet.open("postgres")
     await asyncio.to_thread(own_postgres.start)
     await sending
 
-    await fleet.reach(2, 200)
-    worker, frozen = fleet.busiest(2)
+    wave = await fleet.hold("freeze", 50)
+    worker, frozen = fleet.busiest("freeze")
     worker.send_signal(signal.SIGSTOP)
-    fleet.open(2)
-    await fleet.reach(3, 200)
+    await fleet.send(wave, "free")
+    await until(lambda: all(len(fleet.drivers("freeze")[c.session]) > 1 for c in frozen))
+    fleet.open("freeze")
     worker.send_signal(signal.SIGCONT)
     await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
 
+    wave = await fleet.hold("temporal", 50)
     own_temporal.kill()
-    sessions += (late := [f"late{number}" for number in range(10)])
-    assert all([await fleet.post(session, "with Temporal away") for session in late])
+    late = [f"late{number}" for number in range(10)]
+    assert all([await fleet.post(session, "free") for session in wave + late])
     for server in fleet.servers:  # and their wakes die with them
         server.kill()
-    fleet.open(3)
-    await fleet.reach(4, 150)
+    fleet.open("temporal")
     await asyncio.to_thread(own_temporal.start)
-    fleet.open(4)
-    journals = await fleet.journals(sessions)
+    journals = await fleet.journals({session for session, _ in fleet.acknowledged})
 
     assert set(Counter(each.key for each in fleet.effects("start")).values()) == {1}
-    assert max(Counter(each.key for each in fleet.effects("start", tool="reserve")).values()) > 1
     assert len(fleet.acknowledged) == 410
     stored = []
     for session, journal in journals.items():
@@ -181,7 +184,7 @@ async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temp
         ends = [(end.run, end.status) for end in of(journal, mb.RunEnded)]
         assert ends == [(message.seq, "completed") for message in sent]
         calls = [ref for reply in of(journal, mb.Replied) for ref in reply.calls]
-        assert len(calls) == 10
+        assert len(calls) == 2 * len(sent)
         assert sorted(calls) == sorted(each.call for each in of(journal, mb.ToolFinished))
     assert sorted(stored) == sorted(fleet.acknowledged)
     assert killed and frozen
@@ -193,25 +196,22 @@ async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temp
 async def test_an_outage_of_temporal_and_a_sigterm_cut_no_tool_short(
     fleet_on, postgres_url, own_temporal
 ):
-    fleet = fleet_on(postgres_url, own_temporal, stages=2)
+    fleet = fleet_on(postgres_url, own_temporal)
     await asyncio.gather(*map(fleet.start, ["serve", "worker", "worker"]))
-    sessions = [f"s{number}" for number in range(6)]
-    await fleet.send(sessions, "first")
-    await fleet.reach(0, 6)
+    sessions = await fleet.hold("before", 6)
     own_temporal.kill()
     await asyncio.sleep(6)  # every heartbeat times out
     await asyncio.to_thread(own_temporal.start)
-    await fleet.send(["late"], "first")
-    await fleet.reach(0, 7)
+    sessions += await fleet.hold("after", 1)
     await asyncio.sleep(9)  # by when a silent worker would have been replaced
     assert not fleet.effects("end")
 
-    worker, _ = fleet.busiest(0)
+    worker, _ = fleet.busiest("before")
     worker.terminate()
     await asyncio.sleep(1)
     assert worker.returncode is None
-    fleet.open(0)
-    fleet.open(1)
+    fleet.open("before")
+    fleet.open("after")
     assert await worker.wait() == 0
-    for journal in (await fleet.journals([*sessions, "late"])).values():
-        assert [each.error for each in of(journal, mb.ToolFinished)] == [None] * 4
+    for journal in (await fleet.journals(sessions)).values():
+        assert [each.error for each in of(journal, mb.ToolFinished)] == [None] * 2

@@ -79,6 +79,34 @@ async def test_a_spawned_grandchild_is_under_the_roots_gates(join, client):
     assert "never" in denied and paid == "paid"
 
 
+async def test_viewers_of_the_root_see_a_grandchild_write(join, client):
+    latch = Latch("one two")
+    await join(lead := above(above(Agent("scout", ScriptedModel(latch.turn)), "middle")))
+    session = client.session(stand_in(lead))
+
+    async def until_the_end(events):
+        seen = []
+        async for event in events:
+            seen.append(event)
+            if isinstance(event, mb.RunEnded):
+                break
+        await events.aclose()
+        return seen
+
+    streaming = asyncio.create_task(until_the_end(session.stream("Go")))
+    await latch.reached()
+    joining = asyncio.create_task(until_the_end(session.events()))
+    await asyncio.sleep(1)
+    latch.open()
+    for seen in await asyncio.gather(streaming, joining):
+        before = seen[: [type(each) for each in seen].index(mb.SubagentFinished)]
+        nested = [each.event for each in before if isinstance(each, mb.SubagentEvent)]
+        deep = [each for each in nested if isinstance(each, mb.SubagentEvent)]
+        assert {each.agent for each in deep} == {"scout"}
+        assert "".join(e.event.text for e in deep if isinstance(e.event, mb.TextDelta)) == "one two"
+        assert isinstance(deep[-1].event, mb.RunEnded) and isinstance(nested[-1], mb.RunEnded)
+
+
 async def test_a_request_surfaces_while_its_child_still_works(join, client):
     latch = Latch()
     scout = Agent("scout", relay(call("wait"), call("refund")), tools=[latch.wait, refund])

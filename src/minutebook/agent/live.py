@@ -261,7 +261,7 @@ class LiveSession:
         if self.assigned and (assigned := self.assigned()):
             return assigned
         if callers := self._callers.get(run):
-            return callers[0].agent
+            return next((each.agent for each in callers if each.agent), None)  # some only watch
         name = state.queue.get(run, "")
         if agent := self._background().get(name):
             return agent

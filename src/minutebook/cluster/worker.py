@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import timedelta
@@ -51,6 +52,8 @@ class Worker:
             await self._announce()
         except FAILURES as error:
             raise unusable(self._client.service_client.config.target_host, error) from error
+        # The SDK says this of each attempt that is left open.
+        warnings.filterwarnings("ignore", "Cannot find activity to cancel", module="temporalio")
         self._add(
             self._waker.queue,
             workflows=[workflows.SessionWorkflow, workflows.SweepWorkflow],

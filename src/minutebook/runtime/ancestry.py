@@ -12,7 +12,6 @@ from minutebook.agent import builtin, calls, gates, opening
 from minutebook.agent import entries as e
 from minutebook.agent.agent import Agent
 from minutebook.agent.conversation import Conversation
-from minutebook.agent.events import SubagentEvent
 from minutebook.agent.limits import Spend
 from minutebook.agent.live import LiveSession
 from minutebook.agent.scope import Scope
@@ -75,12 +74,6 @@ class Ancestry(ExitStack):
         listener: Any = _Listener(on_events)
         live.driver.followers.add(listener)
         self.callback(live.driver.followers.discard, listener)
-
-    def show(self, agent: str, event: Any) -> None:
-        """Give an event of the child's to the viewers of each session above it."""
-        for live, ref in reversed(self.links):
-            live.emit(event := SubagentEvent(ref, agent, event))
-            agent = live.view.session.agent
 
     def run_spend(self, live: LiveSession) -> Spend:
         """With the spend of its children as their own journals have it."""

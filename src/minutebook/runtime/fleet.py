@@ -7,21 +7,17 @@ from contextlib import suppress
 from typing import Any
 
 from minutebook.agent import entries as e
-from minutebook.agent.events import SubagentEvent
 from minutebook.agent.live import LiveSession
 from minutebook.cluster import Held, Next
 from minutebook.cluster.waker import Waker
 from minutebook.cluster.worker import Worker
 from minutebook.engine.driver import Driver
 from minutebook.errors import ConfigError, RunFailed, SessionNotFound
-from minutebook.journal.entry import Entry
 from minutebook.journal.store import SessionInfo
 from minutebook.runtime.ancestry import Ancestry
 from minutebook.runtime.host import MAX_BACKGROUND_SESSIONS, Host
 
 __all__ = ["Fleet", "Waker"]
-
-_NOT_SHOWN = (Entry, SubagentEvent, Exception)
 
 
 class Fleet:
@@ -103,12 +99,8 @@ class Fleet:
             live.driver.poke()
 
         def on_events(events: Iterable[Any]) -> None:
-            for event in events:
-                if isinstance(event, e.Requested):
-                    calling.append(asyncio.create_task(self._call_parent(above)))
-                # Those of its own children are shown above by the workers that have them.
-                if isinstance(event, e.RunEntry) or not isinstance(event, _NOT_SHOWN):
-                    above.show(agent.name, event)
+            if any(isinstance(event, e.Requested) for event in events):
+                calling.append(asyncio.create_task(self._call_parent(above)))
 
         agent, live.runner.parent = await above.rebuild()
         live.assigned = lambda: agent if above.is_awaited() and not failures else None

@@ -11,6 +11,7 @@ from minutebook.agent import entries as e
 from minutebook.agent.agent import Agent
 from minutebook.agent.context import Context
 from minutebook.agent.events import Event, OutputT, Result
+from minutebook.agent.live import LiveSession
 from minutebook.agent.state import AgentState
 from minutebook.agent.transcript import Transcript
 from minutebook.engine.view import View, check_kind, pages
@@ -25,6 +26,7 @@ from minutebook.messages import Input, Message, is_blank, to_content
 from minutebook.runtime import accounts, forks, requests
 from minutebook.runtime.attendance import Attendance, Sent
 from minutebook.runtime.host import Host
+from minutebook.runtime.lookout import with_subagents
 from minutebook.runtime.names import check_name, new_id, new_uid
 from minutebook.runtime.redaction import Redactor
 
@@ -135,9 +137,10 @@ class Session(requests.Answering, Generic[OutputT]):
             await live.driver.loaded()
             follower = live.follow(after)
             try:
-                async for event in follower.events():
-                    self._own(live.view.info)  # it may have been created since, by another owner
-                    yield cast(Event, event)
+                async with aclosing(self._whole(live, follower.events(), joins=True)) as events:
+                    async for event in events:
+                        self._own(live.view.info)  # another owner may have created it since
+                        yield cast(Event, event)
             except RunFailed as error:
                 if error.kind != "shutdown":
                     raise
@@ -271,10 +274,16 @@ class Session(requests.Answering, Generic[OutputT]):
             else:
                 await requests.expire(self._host, view := await self._root_view())
                 await attendance.resume(view)
-            async with aclosing(attendance.events()) as events:
+            own = attendance.events()
+            async with aclosing(self._whole(live, own, not message) if streams else own) as events:
                 async for event in events:
                     yield event
         yield await attendance.result()
+
+    def _whole(self, live: LiveSession, events: Any, joins: bool) -> AsyncGenerator[Any, None]:
+        if self._host.temporal:
+            return with_subagents(self._host, live, events, joins)
+        return cast(AsyncGenerator[Any, None], events)
 
     async def _answer(self, answer: e.Answered) -> None:
         view = await self._root_view()
