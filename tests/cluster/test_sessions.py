@@ -1,6 +1,7 @@
 """Sessions behave through workers as they do in one process."""
 
 import asyncio
+from contextlib import aclosing
 
 import pytest
 from cluster.helpers import refund, stand_in, status
@@ -137,6 +138,30 @@ async def test_a_room_runs_on_the_worker_that_has_its_models(join):
     await room.say("Hello, both", "Cy")
     await room.run()
     assert [each.content async for each in room.transcript()] == ["Hello, both", "Hello", "Hello"]
+
+
+async def test_an_observer_on_one_replica_sees_a_workers_tokens_as_they_come(join):
+    latch = Latch()
+
+    class Halting(ScriptedModel):
+        async def respond(self, request, emit):
+            emit(TextDelta("Good morning to "))
+            await latch.wait()
+            return reply("Good morning to you")
+
+    await join(background=True, models={"m": Halting()})
+    talkers, observers = [await join(models={"m": ScriptedModel()}) for _ in range(2)]
+    room = await talkers.create_room(RoomConfig([Bot("Ada")]))
+    await room.say("Hello", "Cy")
+    seen = []
+    async with aclosing(observers.room(room.id).frames(after=0)) as frames:
+        async for frame in frames:
+            seen.append(frame.type)
+            if frame.type == "token":
+                latch.open()
+            elif frame.type == "bot_message":
+                break
+    assert seen.index("talker_message") < seen.index("token")
 
 
 async def test_a_draining_worker_finishes_its_tool_and_hands_over(temporal, postgres_url, join):

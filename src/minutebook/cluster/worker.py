@@ -40,6 +40,7 @@ class Worker:
         self._sessions = sessions
         self._names = list(names)
         self._slots = slots
+        self._is_stopping = False
         self._drives: dict[str, asyncio.Task[Next | None]] = {}
         self._workers: list[sdk.Worker] = []
         self._running: list[asyncio.Task[None]] = []
@@ -60,7 +61,7 @@ class Worker:
             activities=[self._wake_due],
             no_remote_activities=True,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
-            debug_mode=True,  # or a busy event loop that starves a workflow's thread is a deadlock
+            debug_mode=True,  # on the loop itself: a thread that it starves counts as deadlocked
         )
         for queue in {workflows.queue_for(self._waker.queue, name) for name in self._names}:
             self._add(
@@ -75,6 +76,7 @@ class Worker:
         self._announcing = asyncio.create_task(self._keep_announcing())
 
     def stop_taking(self) -> None:
+        self._is_stopping = True
         if self._announcing:
             self._announcing.cancel()
         while self._workers:
@@ -89,10 +91,20 @@ class Worker:
             task.cancel()
 
     def _add(self, queue: str, **options: Any) -> None:
-        # Without a build id the SDK makes one, by hashing every module that is loaded.
-        worker = sdk.Worker(self._client, task_queue=queue, build_id="minutebook", **options)
-        self._workers.append(worker)
-        self._running.append(asyncio.create_task(worker.run()))
+        self._running.append(asyncio.create_task(self._poll(queue, options)))
+
+    async def _poll(self, queue: str, options: dict[str, Any]) -> None:
+        while not self._is_stopping:
+            # Without a build id the SDK makes one, by hashing every module that is loaded.
+            worker = sdk.Worker(self._client, task_queue=queue, build_id="minutebook", **options)
+            self._workers.append(worker)
+            try:
+                await worker.run()
+            except Exception as error:  # the SDK gives up on some, such as a refused key
+                logger.error("cannot take work from Temporal: %s", describe(error))
+                await asyncio.sleep(_STOP_SECONDS)
+                with suppress(ValueError):
+                    self._workers.remove(worker)
 
     async def _announce(self) -> None:
         await self._client.start_workflow(

@@ -60,7 +60,8 @@ class Attendance:
         self._start_at(view, list(state.queue))
         caller.outcome = None if state.queue else state.last
         # Without workers it would be the driver, whose leaving interrupts the run.
-        self._owns_run = bool(self._host.temporal) and view.session.status != "running"
+        is_going = view.session.status == "running" or (state.run and state.run.awaiting_until)
+        self._owns_run = bool(self._host.temporal and (state.halted or not is_going))
         if state.halted or state.paused or (state.rest and self._may_differ(view)):
             # In one entry, or lifting a later halt would cancel an earlier run.
             resumed = Resumed(tuple(state.halted), unpause=state.paused)
