@@ -66,9 +66,7 @@ class User:
 
     async def opens(self, view):
         await self.until(lambda: len(self.app.screen_stack) == 1)
-        tabs = self.app.screen.query_one("#tabs").region
-        column = self.screen().splitlines()[tabs.y].index(f" {view} ", tabs.x)
-        await self.pilot.click(offset=(column + 1, tabs.y))
+        self.app.screen.action_view(view.lower())
 
     async def has_quit(self):
         await self.until(lambda: self.app.return_code is not None)
@@ -82,7 +80,7 @@ class User:
 
         file = SCREENS / f"{name}.txt"
         if os.environ.get("MINUTEBOOK_TEST_UPDATE_SCREENS"):
-            await asyncio.sleep(1)
+            await asyncio.sleep(3)
             file.write_text(masked(), "utf-8")
         for _ in range(500):
             if masked() == file.read_text("utf-8"):

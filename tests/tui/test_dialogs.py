@@ -28,7 +28,9 @@ async def test_an_approval_shows_the_whole_command_with_what_is_hidden(tui, runt
     command = "touch made # a\u200bb\u202ec\u00a0d\re\tf\u3164" + "\n" * 30 + f": {'x ' * 1500}END"
     async with tui(runtime.task(touching(workspace, command)[1])) as user:
         await user.sees_snapshot("approve-command")
-        assert user.style_of(r"\u202e").reverse
+        assert any(
+            each.style.reverse and each.text == r"\u202e" for row in user.strips() for each in row
+        )
         await user.press(*["pagedown"] * 6)
         await user.sees("x END")
         await user.no_longer_sees("There is more below")
@@ -56,7 +58,7 @@ async def test_a_request_waits_while_the_user_types(tui, runtime, workspace):
         await typing.wait()
         return call("shell", command="touch made")
 
-    cast = Cast(coder=[later, call("shell", command="touch again"), "Done."])
+    cast = Cast(coder=[later, call("shell", command="touch made"), "Done."])
     async with tui(runtime.task(cast.team(workspace, solo=True, **ASKING))) as user:
         await user.press(*"ma")
         await user.sees("│ ma ")
@@ -130,7 +132,9 @@ async def test_a_failed_request_is_rolled_back_only_when_the_user_says(tui, runt
         await user.sees("Not everything was put back", "you have changed them since: new.txt")
         files = {each.name: each.read_text() for each in workspace.iterdir()}
         assert files == {"app.txt": "bad\n", "first.txt": "1\n", "new.txt": "mine\n"}
-        await user.press("escape", "ctrl+r")
+        await user.press("escape")
+        await user.no_longer_sees("Not everything")
+        await user.press("ctrl+r")
         await user.chooses("Undo the rollback")
         await user.sees("Rolled back to step 2")
         assert (workspace / "app.txt").read_text() == "worse\n"
@@ -138,6 +142,8 @@ async def test_a_failed_request_is_rolled_back_only_when_the_user_says(tui, runt
         await user.sees("as found")
         await user.says("9")
         await user.sees("has steps 0 to 4, not 9")
+        await user.press("escape")
+        await user.no_longer_sees("That did not work")
         await user.press("ctrl+r")
         await user.sees("as found")
         await user.says("0")

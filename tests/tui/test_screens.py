@@ -1,8 +1,9 @@
 """What the screen shows. See docs/tui.md for how to update the snapshots."""
 
 import asyncio
-import shutil
+import sys
 
+import pytest
 from team.playing import Cast, doing, intake, plan, review, step, write
 from textual.events import Paste
 
@@ -29,7 +30,7 @@ async def test_each_view_of_a_finished_request(tui, runtime, workspace):
         for view in "chat", "plan", "diff", "tests", "log", "calls", "models":
             await user.sees_snapshot(view)
             await user.press("tab")
-        await user.opens("Diff")
+        await user.pilot.click("#tabs", offset=(18, 0))
         await user.sees("+good")
         added, removed = user.style_of("+good").color.triplet, user.style_of("-bad").color.triplet
         assert added.green > added.red and removed.red > removed.green
@@ -109,10 +110,12 @@ async def test_a_resumed_task_shows_earlier_calls_and_a_failing_provider(tui, ru
         await user.sees("down: failing", "spare: answered in", "Last error (server): it is down")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for bubblewrap")
 async def test_a_missing_sandbox_is_said_plainly(tui, runtime, workspace, tmp_path, monkeypatch):
-    for program in "bash", "sh", "git":
-        (tmp_path / program).symlink_to(shutil.which(program))
-    monkeypatch.setenv("PATH", str(tmp_path))
+    (broken := tmp_path / "bin" / "bwrap").parent.mkdir()
+    broken.write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1")
+    broken.chmod(0o755)
+    monkeypatch.setenv("PATH", str(broken.parent), prepend=":")
     team = Cast(liaison=[forever]).team(workspace, attended=True)
     async with tui(runtime.task(team)) as user:
         await user.sees("! No sandbox: commands that you approve run with all your rights")
@@ -140,17 +143,15 @@ async def test_long_output_and_diffs_scroll(tui, runtime, workspace):
 
 
 async def test_no_text_is_markup_or_commands_the_terminal(tui, runtime, workspace):
-    name = "[b]\x1b[31m.txt"
+    copy = call("shell", command="cp out '[b]\x1b[31m.txt'")
     (workspace / "out").write_text(NASTY)
     cast = Cast(
         liaison=[call("ask_user", question=NASTY, choices=[NASTY]), intake(), NASTY],
         leader=[plan(step(NASTY, NASTY), message=NASTY)],
-        coder=[doing(write(name, NASTY), call(NASTY), then=NASTY)],
+        coder=[doing(copy, call(NASTY), then=NASTY)],
         reviewer=[review(feedback=NASTY)],
     )
-    team = cast.team(
-        workspace, attended=True, test_command="cat out", policy=Policy(ask=["write:*"])
-    )
+    team = cast.team(workspace, attended=True, test_command="cat out", policy=Policy(ask=["cp"]))
 
     async def is_harmless(*texts):
         await user.sees(*texts)
@@ -160,7 +161,7 @@ async def test_no_text_is_markup_or_commands_the_terminal(tui, runtime, workspac
     async with tui(runtime.task(team), NASTY, NASTY, (240, 40)) as user:
         await is_harmless("Liaison asks", SPELLED)
         await user.chooses("1")
-        await is_harmless("asks to use write_file", SPELLED, r"[b]\x1b[31m.txt")
+        await is_harmless("asks to use shell", r"[b]\x1b[31m.txt")
         await user.chooses("Approve")
         await user.sees("✓ Done.")
         user.app.post_message(Paste("pasted \x1b[2J"))

@@ -16,6 +16,7 @@ from minutebook.tui.watch import Watch
 
 VIEWS = ("chat", "plan", "diff", "tests", "log", "calls", "models")
 WIDE = 120  # columns, from which the conversation stays in sight beside the other views
+TALL = 34  # rows, from which there is room for the whole team
 _WELCOME = prose("Say what to change, or ask about the code.", DIM)
 
 
@@ -63,12 +64,15 @@ class Board(Screen[None]):
         for name, title in ("team", "Team"), ("steps", "Plan"), ("chat", "Conversation"):
             pagers[name].border_title = title
 
+    def on_mount(self) -> None:
+        self.action_view("chat")
+
     def on_resize(self) -> None:
-        self.set_class(self.size.width >= WIDE, "wide")
-        self.set_class(self.size.height >= 34, "tall")
-        self.action_view(self._view)
+        self.draw()
 
     def draw(self) -> None:
+        self.set_class(self.app.size.width >= WIDE, "wide")
+        self.set_class(self.app.size.height >= TALL, "tall")
         watch, pagers = self._source, self._pagers
         status, team = watch.status, watch.task.team
         providers = team.provider_status() if team else {}
@@ -136,7 +140,7 @@ class Board(Screen[None]):
 
     def _keys(self) -> Line:
         keys = "Tab view · ↑↓ scroll · ^C stop · ^R roll back · ^Q quit · F1 help"
-        if self.waiting:
+        if self.waiting and self.is_active:
             text = f"{count(self.waiting, 'question')} for you: press Ctrl+O"
             return Line(text, f"bold {WARN}", "? ", WARN, "cut", "Tab view · F1 help")
         status = self._source.status

@@ -19,6 +19,7 @@ from minutebook.tui.watch import Watch
 
 Flow = Callable[[], Awaitable[None]]
 OFFER = "offer"  # to roll back. Any other matter is a request's id
+_CALM_SECONDS = 0.8
 
 
 class Desk:
@@ -35,6 +36,7 @@ class Desk:
         self._aside: set[str] = set()
         self._answered: set[str] = set()
         self._is_rolling_back = False
+        self._calm_until = 0.0
 
     def waiting(self) -> list[str]:
         status = self._watch.status
@@ -48,14 +50,16 @@ class Desk:
         if self._open and not self._open.done():
             if self._matter and self._matter not in waiting:
                 self._open.cancel()
+                # Keys that were meant for it must not reach the next.
+                self._calm_until = time.monotonic() + _CALM_SECONDS
             elif self._matter and isinstance(dialog := self._app.screen, Dialog):
                 dialog.say_waiting(len(waiting) - 1)
-        elif not is_typing and (fresh := [each for each in waiting if each not in self._aside]):
-            self._raise(fresh[0])
+        elif not is_typing and time.monotonic() > self._calm_until:
+            self._raise_first([each for each in waiting if each not in self._aside])
 
     def reopen(self) -> None:
         self._aside.clear()
-        self.look(is_typing=False)
+        self._raise_first(self.waiting())
 
     def begin(self, flow: Flow, matter: str | None = None) -> None:
         """Any open dialog gives way, but a rollback is seen through first."""
@@ -122,7 +126,11 @@ class Desk:
 
     # What the task raises.
 
-    def _raise(self, matter: str) -> None:
+    def _raise_first(self, matters: list[str]) -> None:
+        if not matters:
+            return
+        matter = matters[0]
+
         async def flow() -> None:
             assert self._watch.status
             pending = {each.id: each for each in self._watch.status.pending}
@@ -131,6 +139,7 @@ class Desk:
                     await self._offer()
                 elif request := pending.get(matter):
                     await (self._approve if request.kind == "approval" else self._reply)(request)
+                    self._answered |= {matter} - self._aside
             except (MinutebookError, OSError):
                 self._aside.add(matter)
                 raise
@@ -174,7 +183,8 @@ class Desk:
     ) -> Answer:
         choice = await Dialog(title, lines, choices, hint, "later").ask(self._app)
         self._matter = None
-        (self._aside if choice is None else self._answered).add(request.id)
+        if choice is None:
+            self._aside.add(request.id)
         return choice
 
     async def _offer(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rich.text import Text
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
@@ -31,9 +32,6 @@ class Dialog(ModalScreen[None]):
     """With a `placeholder` it takes typed text too."""
 
     BINDINGS = [  # noqa: RUF012
-        Binding("right", "select(1)"),
-        Binding("left", "select(-1)"),
-        Binding("enter", "confirm"),
         Binding("escape", "answer(None)"),
         Binding("up", "move(-1)"),
         Binding("down", "move(1)"),
@@ -95,16 +93,16 @@ class Dialog(ModalScreen[None]):
         if message.text:
             self.action_answer(message.text)
         else:
-            self.action_confirm()
+            self._confirm()
 
-    def action_select(self, step: int) -> None:
-        if self._labels:
+    def on_key(self, event: events.Key) -> None:
+        """These are no bindings, which could be overtaken by the keys that follow."""
+        is_typing = any(box.text for box in self.query(Box))
+        if event.key == "enter":
+            self._confirm()
+        elif (step := {"left": -1, "right": 1}.get(event.key)) and self._labels and not is_typing:
             start = min(0, -step) if self._selected is None else self._selected
             self._select((start + step) % len(self._labels))
-
-    def action_confirm(self) -> None:
-        if self._selected is not None:
-            self.action_answer(self._selected)
 
     def action_answer(self, answer: Answer) -> None:
         if not self._answer.done():
@@ -115,6 +113,10 @@ class Dialog(ModalScreen[None]):
 
     def action_turn(self, pages: int) -> None:
         self._body.turn(pages)
+
+    def _confirm(self) -> None:
+        if self._selected is not None:
+            self.action_answer(self._selected)
 
     def _select(self, choice: int | None) -> None:
         self._selected = choice

@@ -8,7 +8,7 @@ import msgspec
 from minutebook.agent import entries as e
 from minutebook.journal.entry import Entry
 from minutebook.team import entries as t
-from minutebook.tui.lines import BAD, DIM, WARN, Line, brief, dollars
+from minutebook.tui.lines import ACCENT, BAD, DIM, WARN, Line, brief, dollars
 from minutebook.tui.requests import gist
 
 CALLS_HEADING = Line(
@@ -21,7 +21,16 @@ CALLS_HEADING = Line(
 )
 _BOOKKEEPING = (
     *(e.SubagentSpent, e.SubagentParked, e.AgentChanged, e.RunStarted, e.RoundStarted),
-    *(e.RoundEnded, e.RunRested, e.RunEnded, e.Briefed, e.Resumed, e.ToolStarted, t.TeamChanged),
+    *(
+        e.RoundEnded,
+        e.RunRested,
+        e.RunEnded,
+        e.Briefed,
+        e.Resumed,
+        e.ToolStarted,
+        e.MessageSent,
+        t.TeamChanged,
+    ),
 )
 
 
@@ -42,11 +51,16 @@ class Log:
     def __init__(self) -> None:
         self.events = Timeline()
         self.calls = Timeline()
+        self._seats: dict[int, str] = {}  # by job
         self._started: dict[tuple[str, str], float] = {}
 
     def take(self, seat: str, entry: Entry) -> None:
         if seat != "task" and isinstance(entry, e.Requested | e.Answered):
             return  # the task's journal has them too
+        if isinstance(entry, t.JobStarted):
+            seat = self._seats[entry.seq] = entry.seat
+        elif isinstance(entry, t.JobEnded):
+            seat = self._seats.pop(entry.job)
         for text, style in _told(entry):
             self.events.add(entry.at, seat, text, style)
         match entry:
@@ -86,8 +100,10 @@ def _told(entry: Entry) -> list[tuple[str, str]]:
         case e.Ruled():
             style = DIM if entry.verdict == "allow" else WARN
             return [(f"policy: {entry.verdict} {entry.name}, {brief(entry.reason)}", style)]
-        case e.MessageSent():
-            return [(f"is told: {brief(entry.text, 100)}", DIM)]
+        case t.JobStarted():
+            return [(f"begins: {entry.duty}" + f", step {entry.step}" * bool(entry.step), ACCENT)]
+        case t.JobEnded():
+            return [("is done", DIM)]
         case e.Requested():
             return [(f"{entry.call} needs an {entry.kind}: {gist(entry.arguments)}", WARN)]
         case _ if isinstance(entry, _BOOKKEEPING):
@@ -103,6 +119,6 @@ def _told(entry: Entry) -> list[tuple[str, str]]:
 
 _FACTS = {
     *("text", "cause", "detail", "to", "sandbox", "problem", "label", "purpose", "command"),
-    *("outcome", "summary", "duty", "seat", "step", "decision", "message", "accepted", "by"),
+    *("outcome", "summary", "decision", "message", "accepted", "by"),
     *("reason", "tokens_before", "tokens_after"),
 }

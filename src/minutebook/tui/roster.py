@@ -67,7 +67,7 @@ class Roster:
         return [line for s, job in jobs for line in speech(s, "".join(job.draft)[-_DRAFT_SIZE:])]
 
     def lines(self, status: TaskStatus | None, height: int) -> list[Line]:
-        """Those who rest are left out if there is no room for all."""
+        """Those who rest give way if there is no room for all."""
         everyone = [
             "liaison",
             "leader",
@@ -82,8 +82,9 @@ class Roster:
         at = seats.index("coder") + 1
         seats[at:at] = sorted(self._jobs.keys() - set(seats))
         asking = {request.call for request in status.pending} if status else set()
-        if len(seats) > height:
-            seats = [seat for seat in seats if seat in self._jobs or seat in asking]
+        idle = [seat for seat in seats if seat not in self._jobs and seat not in asking]
+        if (excess := len(seats) - height) > 0:
+            seats = [seat for seat in seats if seat not in (idle if height < 5 else idle[:excess])]
         resting = "Waiting for you." if not status or status.phase == "idle" else "Between jobs…"
         return [self._line(seat, seat in asking) for seat in seats] or [Line(resting, DIM)]
 
