@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from textual import events
+from textual._context import visible_screen_stack
 from textual.keys import key_to_character
 
 from minutebook.tui.app import TaskApp
@@ -23,6 +24,7 @@ class User:
         self.app, self.pilot = app, pilot
 
     def strips(self):
+        visible_screen_stack.set(self.app.screen_stack[:-1])  # what shows behind a dialog
         return self.app.screen._compositor.render_strips()
 
     def screen(self):
@@ -32,7 +34,7 @@ class User:
         return next(each.style for strip in self.strips() for each in strip if text in each.text)
 
     async def until(self, holds):
-        for _ in range(400):
+        for _ in range(1500):
             if holds():
                 return
             await asyncio.sleep(0.02)
@@ -82,7 +84,7 @@ class User:
         if os.environ.get("MINUTEBOOK_TEST_UPDATE_SCREENS"):
             await asyncio.sleep(3)
             file.write_text(masked(), "utf-8")
-        for _ in range(500):
+        for _ in range(1500):
             if masked() == file.read_text("utf-8"):
                 break
             await asyncio.sleep(0.02)

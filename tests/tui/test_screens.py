@@ -89,8 +89,8 @@ async def test_a_reply_shows_while_it_arrives(tui, runtime, workspace):
     async with tui(runtime.task(team)) as user:
         await user.sees("the end so far", "coding")
         await user.opens("Tests")
-        await user.sees("there are no tests, so nothing was checked")
-        assert "passed" not in user.screen()
+        await user.sees("There are no tests, so nothing was checked")
+        assert "pass" not in user.screen()
 
 
 async def test_a_resumed_task_shows_earlier_calls_and_a_failing_provider(tui, runtime, workspace):

@@ -47,6 +47,7 @@ class Board(Screen[None]):
         follow = ("chat", "tests", "log", "calls")
         self._pagers = {name: Pager(id=name, follows=name in follow) for name in names}
         self._tabs = Static(id="tabs")
+        self._tabs.auto_links = False  # or what can be clicked loses its colours
         self._labels = Text()
 
     def compose(self) -> ComposeResult:

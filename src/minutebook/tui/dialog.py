@@ -56,6 +56,8 @@ class Dialog(ModalScreen[None]):
         self._placeholder = placeholder
         self._escape = escape
         self._selected: int | None = None
+        self._row = Static(self._buttons())
+        self._row.auto_links = False
         self._answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
 
     async def ask(self, app: App[Any]) -> Answer:
@@ -77,7 +79,7 @@ class Dialog(ModalScreen[None]):
             yield self._body
             yield Static(Text("↓ There is more below.", WARN), id="more")
             if self._labels:
-                yield Static(self._buttons(), id="choices")
+                yield self._row
             if self._placeholder:
                 yield Box(self._placeholder)
 
@@ -120,8 +122,7 @@ class Dialog(ModalScreen[None]):
 
     def _select(self, choice: int | None) -> None:
         self._selected = choice
-        for row in self.query("#choices").results(Static):
-            row.update(self._buttons())
+        self._row.update(self._buttons())
 
     def _buttons(self) -> Text:
         buttons = []

@@ -19,19 +19,10 @@ CALLS_HEADING = Line(
     "cut",
     "      in  cached    out    secs      cost",
 )
-_BOOKKEEPING = (
-    *(e.SubagentSpent, e.SubagentParked, e.AgentChanged, e.RunStarted, e.RoundStarted),
-    *(
-        e.RoundEnded,
-        e.RunRested,
-        e.RunEnded,
-        e.Briefed,
-        e.Resumed,
-        e.ToolStarted,
-        e.MessageSent,
-        t.TeamChanged,
-    ),
-)
+_FACTS = {  # the fields worth showing, of entries that have no wording here
+    *("text", "cause", "detail", "to", "sandbox", "problem", "label", "purpose", "command"),
+    *("outcome", "summary", "decision", "message", "accepted", "by", "reason", "tokens_after"),
+}
 
 
 class Timeline:
@@ -106,19 +97,12 @@ def _told(entry: Entry) -> list[tuple[str, str]]:
             return [("is done", DIM)]
         case e.Requested():
             return [(f"{entry.call} needs an {entry.kind}: {gist(entry.arguments)}", WARN)]
-        case _ if isinstance(entry, _BOOKKEEPING):
+        case t.Marked() if not entry.files:
             return []
     name = str(entry.__struct_config__.tag).replace("_", " ")
     facts = [
         f"{field}={brief(str(value), 100)}"
         for field, value in msgspec.structs.asdict(entry).items()
-        if field in _FACTS and value not in (None, "", (), 0)
+        if field in _FACTS and value not in (None, "")
     ]
-    return [(f"{name} {' '.join(facts)}", "")]
-
-
-_FACTS = {
-    *("text", "cause", "detail", "to", "sandbox", "problem", "label", "purpose", "command"),
-    *("outcome", "summary", "decision", "message", "accepted", "by"),
-    *("reason", "tokens_before", "tokens_after"),
-}
+    return [(f"{name}: {', '.join(facts)}", "")] if facts else []

@@ -46,6 +46,7 @@ class Roster:
     def __init__(self) -> None:
         self._jobs: dict[str, _Job] = {}  # by seat
         self._seats: dict[int, str] = {}  # by job
+        self._done: dict[str, str] = {}  # each seat's last duty in this request
 
     def take(self, event: object) -> None:
         match event:
@@ -55,11 +56,13 @@ class Roster:
                 self._seats[event.seq] = event.seat
                 self._jobs[event.seat] = _Job(event.duty, event.at)
             case t.JobEnded():
-                del self._jobs[self._seats.pop(event.job)]
+                self._end(self._seats.pop(event.job))
             case t.CommandStarted():
                 self._jobs[t.TESTER] = _Job(event.purpose, event.at, brief(event.command))
             case t.Tested() | t.SetUp() | t.Finished():
-                self._jobs.pop(t.TESTER, None)
+                self._end(t.TESTER)
+            case t.Begun():
+                self._done.clear()
 
     def drafts(self) -> list[Line]:
         """Replies that are still arriving."""
@@ -88,12 +91,17 @@ class Roster:
         resting = "Waiting for you." if not status or status.phase == "idle" else "Between jobs…"
         return [self._line(seat, seat in asking) for seat in seats] or [Line(resting, DIM)]
 
+    def _end(self, seat: str) -> None:
+        if job := self._jobs.pop(seat, None):
+            self._done[seat] = job.duty
+
     def _line(self, seat: str, is_asking: bool) -> Line:
         name = f"{seat.capitalize():10}"
         if is_asking:
             return Line("waiting for you", WARN, f"? {name}", WARN, "cut")
         if not (job := self._jobs.get(seat)):
-            return Line(lead=f"· {name}")
+            done = f"was {_DOING[self._done[seat]]}" if seat in self._done else ""
+            return Line(done, DIM, f"· {name}", DIM, "cut")
         minutes, seconds = divmod(max(0, int(time.time() - job.since)), 60)
         doing = _DOING[job.duty] + (f": {job.detail}" if job.detail else "")
         return Line(doing, "", f"● {name}", ACCENT, "cut", f" {minutes}:{seconds:02}")

@@ -10,11 +10,11 @@ MAX_LINES = 200_000
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mKG]")
 _FAILURE = re.compile(r"\s*(?:FAIL|ERROR|E  |--- FAIL|not ok|✖|error\b)")
 _OUTCOMES: dict[t.TestOutcome, tuple[str, str, str]] = {
-    "passed": ("✓", "passed", GOOD),
-    "failed": ("✗", "failed", BAD),
-    "timeout": ("✗", "timed out", BAD),
-    "no_runner": ("✗", "could not be run", BAD),
-    "no_tests": ("-", "there are no tests, so nothing was checked", WARN),
+    "passed": ("✓", "Tests pass", GOOD),
+    "failed": ("✗", "Tests fail", BAD),
+    "timeout": ("✗", "Tests time out", BAD),
+    "no_runner": ("✗", "Tests cannot be run", BAD),
+    "no_tests": ("-", "There are no tests, so nothing was checked", WARN),
 }
 
 
@@ -25,10 +25,8 @@ def mark(test: t.Tested) -> tuple[str, str]:
 
 def verdict(test: t.Tested) -> Line:
     sign, words, style = _OUTCOMES[test.outcome]
-    if test.baseline and test.outcome == "failed":
-        words, style = "already failing", WARN
-    when = "Before any change" if test.baseline else "Tests"
-    return Line(f"{when}: {words} ({brief(test.summary)})", style, f"{sign} ", style)
+    when = " before any change" * test.baseline
+    return Line(f"{words}{when}: {brief(test.summary)}", style, f"{sign} ", style)
 
 
 def summary(status: TaskStatus | None) -> list[Line]:
