@@ -50,8 +50,7 @@ class User:
         """The pilot's own `press` waits for an idle processor, which a loaded machine never has."""
         for key in keys:
             self.app.post_message(events.Key(key, key_to_character(key)))
-            if len(key) > 1:
-                await self.pilot.pause(0.01)
+        await self.pilot.pause(0)
 
     async def says(self, text):
         await self.press(*text, "enter")

@@ -69,12 +69,13 @@ def measure(load, folder):
     command = [sys.executable, __file__, load, folder]
     child = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environ)
 
-    def seconds_until(text, keys="", patience=120.0):
+    def seconds_until(text, keys="", patience=60.0):
         began, seen = time.perf_counter(), b""
         os.write(ours, keys.encode())
         while text.encode() not in seen and time.perf_counter() < began + patience:
             if select.select([ours], [], [], 0.01)[0]:
-                seen = seen[-100:] + os.read(ours, 1 << 20)
+                seen = seen[-3000:] + os.read(ours, 1 << 20)
+        assert patience < 1 or text.encode() in seen, f"{text} never showed: {seen[-3000:]}"
         return time.perf_counter() - began
 
     try:
@@ -95,6 +96,6 @@ if __name__ == "__main__":
     if len(sys.argv) == 3:
         asyncio.run(play(sys.argv[1], Path(sys.argv[2])))
     else:
-        for each in LOADS:
+        for each in [name for name in LOADS if "".join(sys.argv[1:]) in name]:
             with tempfile.TemporaryDirectory() as folder:
                 measure(each, folder)

@@ -65,7 +65,7 @@ async def test_it_waits_for_a_request_and_then_takes_a_note_and_a_follow_up(
     async with tui(task, None) as user:
         await user.sees("What should the team do?")
         assert await user.app.outcome() is None
-        await user.press(*"Fix", "ctrl+j", *"it", "enter")
+        await user.press(*"Fiz", "backspace", "x", "ctrl+j", "t", "left", "i", "enter")
         await user.sees("coding", "Steer the team")
         await user.says("gently")
         await user.sees("You", "│ gently", "Steer the team")

@@ -19,12 +19,16 @@ class Box(TextArea):
         super().__init__(placeholder=placeholder, highlight_cursor_line=False)
         self.cursor_blink = False
 
-    def on_key(self, event: events.Key) -> None:
+    async def on_key(self, event: events.Key) -> None:
+        bound = None if event.is_printable else self.screen.active_bindings.get(event.key)
         if event.key == "enter":
             self.post_message(self.Sent(self.text.strip()))
             self.clear()
         elif event.key in ("ctrl+j", "shift+enter"):
             self.insert("\n")
+        elif bound and bound.node is self:
+            # Left to Textual, a Backspace would go by way of the app, and letters would overtake it.
+            await self.run_action(bound.binding.action)
         else:
             return
         event.stop().prevent_default()
