@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 TAB, PAGE_DOWN, PAGE_UP, QUIT = "\t", "\x1b[6~", "\x1b[5~", "\x11"
-# For each load: the Tabs to its view, what shows once it is under way, and a key before each letter.
+# For each: the Tabs to its view, what shows once it is under way, and a key before each letter.
 LOADS = {
     "idle": (0, "coding", ""),
     "5,000-line diff, paging": (2, "+5000", PAGE_DOWN),

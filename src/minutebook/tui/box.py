@@ -27,7 +27,7 @@ class Box(TextArea):
         elif event.key in ("ctrl+j", "shift+enter"):
             self.insert("\n")
         elif bound and bound.node is self:
-            # Left to Textual, a Backspace would go by way of the app, and letters would overtake it.
+            # Left to Textual, a Backspace goes by way of the app, and letters can overtake it.
             await self.run_action(bound.binding.action)
         else:
             return
