@@ -34,10 +34,10 @@ class User:
         return next(each.style for strip in self.strips() for each in strip if text in each.text)
 
     async def until(self, holds):
-        for _ in range(1500):
+        for _ in range(750):
             if holds():
                 return
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.04)
         pytest.fail(f"it never came to that. The screen:\n{self.screen()}")
 
     async def sees(self, *texts):
@@ -83,10 +83,10 @@ class User:
         if os.environ.get("MINUTEBOOK_TEST_UPDATE_SCREENS"):
             await asyncio.sleep(3)
             file.write_text(masked(), "utf-8")
-        for _ in range(1500):
+        for _ in range(750):
             if masked() == file.read_text("utf-8"):
                 break
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.04)
         assert masked() == file.read_text("utf-8")
 
 

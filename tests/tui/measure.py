@@ -48,7 +48,7 @@ async def play(load, folder):
     reads = [call("read_file", path="a.txt")] * 20
     code = "".join(f"value_{n} = compute({n}, 'some text')\n" for n in range(5000))
     turns = {"5,000-line": [call("write_file", path="b.py", content=code)]}.get(load.split()[0], [])
-    turns += [reads] * 130 + ["the end"] if "stored" in load else []
+    turns += [reads] * 170 + ["the end"] if "stored" in load else []
     model = Talker(*turns, (lambda request: reads) if "calls" in load else forever)
     (root := folder / "shop").mkdir()
     (root / "a.txt").write_text("a\n")

@@ -45,8 +45,12 @@ async def run(task: Task, text: str | None, *, banner: str | None = None) -> Rep
 
     Returns the report on its latest request, or None if there was none.
     """
-    app = TaskApp(task, text, banner)
+    app, caller = TaskApp(task, text, banner), asyncio.current_task()
+    assert caller
+    cancels = caller.cancelling()
     await app.run_async()
+    if caller.cancelling() > cancels:  # which Textual takes for a way to quit
+        raise asyncio.CancelledError
     return await app.outcome()
 
 

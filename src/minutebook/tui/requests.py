@@ -33,7 +33,7 @@ def question(request: Requested) -> tuple[str, list[str]]:
 
 def effect(request: Requested, preview: str | None) -> list[Line]:
     """All that an approval would let happen: the diff, or else every argument."""
-    if preview:
+    if preview and "\nBinary files " not in f"\n{preview}":
         lines = diffs.coloured(preview)
         return lines[1:] if lines[0] == Line() else lines
     lines = []
