@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from cli.coding import SCHEMA, SOLO, report_in
@@ -127,3 +128,12 @@ def test_a_broken_installation(project, cli, fault, code, words):
     path = os.pathsep.join([str(project.root / "site"), *sys.path])
     report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env={"PYTHONPATH": path})
     assert words in report["error"] and not project.server.requests
+
+
+def test_a_postgres_store_works_and_its_password_is_never_printed(project, cli, postgres_url):
+    report = project.run("code", "Write it", "--store", postgres_url, *SOLO, *project.cast())
+    assert f"minutebook rollback {report['task_id']} --store " in project.progress
+    cli.write("my.toml", f'store = "{postgres_url}"')
+    checked = cli("doctor", "--config", "my.toml", *project.server.flags).stdout
+    for text in project.progress, checked:
+        assert ":***@" in text and urlsplit(postgres_url).password not in text

@@ -4,7 +4,9 @@ import json
 import sys
 
 import pytest
+from cli.coding import SOLO
 from support import results
+from team.playing import doing, write
 from tools.helpers import SHOP, stored
 
 from minutebook.testing import call
@@ -122,3 +124,17 @@ def test_doctor_names_a_broken_skill_and_a_bad_server(cli):
     told = cli("doctor", "--config", "my.toml", code=4).stdout
     assert "SKILL.md: it must begin" in told and "did you mean 'shop'" in told
     assert not (cli.folder / "starts").exists()
+
+
+def test_a_team_has_them_too_and_cannot_edit_what_starts_a_server(project, cli, tmp_path):
+    cli.write("forms/SKILL.md", SKILL)
+    cli.write("mcp.json", FILE)
+    flags = project.cast(coder=doing(PAY, LOAD, write("mcp.json", "{}"), write("app.txt", "good")))
+    kit = ("--mcp", "mcp.json", "--skills", "forms", "--approval", "interactive")
+    [request] = project.run("code", "Pay", "-s", "t", *SOLO, *kit, *flags, code=8)[
+        "pending_requests"
+    ]
+    cli("approve", request)
+
+    assert project.run("resume", "t", cwd=tmp_path)["touched_files"] == ["app.txt", "paid"]
+    assert (results(project.server)[1], project.text("mcp.json")) == ("Use ink.", FILE)

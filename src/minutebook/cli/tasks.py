@@ -66,6 +66,10 @@ def attend(
         except asyncio.CancelledError:
             note(f"it may not be rolled back yet; `{flags.command('resume', task.id)}` does that")
             raise KeyboardInterrupt from None
+        except Exception:
+            if flags.report.task_id and not banner:
+                note(f"task {task.id} is left as it is; see `{flags.command('resume', task.id)}`")
+            raise
     if report:
         _sum_up(report, flags, hints=not banner)
     if not report or not flags.report.is_owed:

@@ -124,7 +124,7 @@ def cargo(text: str) -> Tally | None:
     if not ends and not starts:
         return None
     # The line of a documentation test moves with any edit above it.
-    names = _all(r"^(?:test )?(.+?)(?: \(line \d+\))?(?: - [\w ]+)? (?:\.\.\.|---) FAILED$", text)
+    names = _all(r"^(?=.*FAILED$)(?:test )?(.+?)(?: \(line \d+\).*)? (?:\.\.\.|---) FAILED$", text)
     # Without --no-fail-fast, which ends with a list, the targets after a failure are not run.
     early = "to rerun pass" in text and not _has(r"^error: \d+ targets? failed", text)
     broken = early or len(starts) > len(ends) or "error: could not compile" in text

@@ -26,7 +26,8 @@ NO_TESTS = re.compile(
 )
 # What differs between two runs of the same code.
 NOISE = re.compile(
-    r"\d[\d.]* ?(?:[mµn]?s|seconds?)\b|duration_ms.*|\(cached\)|0x[0-9a-f]+|\d\d?:\d\d:\d\d\S*"
+    r"(?<![\d.])[\d.]++ ?(?:[mµn]?s|seconds?)\b|\d\d?:\d\d:\d\d\S*"
+    r"|duration_ms.*|\(cached\)|0x[0-9a-f]+"
     r"|/tmp/\S+|pytest-\d+|goroutine \d+|' \(\d+\) panicked|seed\W+\d+|^ *Compiling .*"
 )
 
