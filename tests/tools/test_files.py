@@ -29,7 +29,7 @@ class Desk:
             recorder=recorder,
             hidden=lambda path: path.name == "private",
             protected=lambda path: path.name == ".git",
-            searchable=lambda path: not path.endswith(".env"),
+            reading=lambda path: "ask" if path.endswith(".env") else "allow",
         )
 
     def put(self, files):
@@ -283,12 +283,11 @@ async def test_a_write_is_refused_until_a_changed_file_is_read_again(desk):
 
 CRASH = """
 import asyncio, os, sys
-from pathlib import Path
 from minutebook import Agent, Runtime
 from minutebook.testing import ScriptedModel, call
-from minutebook.tools.files import Files
+from minutebook.tools import Workspace
 
-files = Files(Path("work"), hidden=lambda p: False, protected=lambda p: False, searchable=bool)
+files = Workspace("work").files
 model = ScriptedModel(call("read_file", path="a"), lambda request: os._exit(9))
 
 async def main():

@@ -2,6 +2,7 @@ import os
 
 from tools.test_files import Desk, desk  # noqa: F401
 from tools.test_files_patch import git
+from tools.workspaces import repository, write
 
 from minutebook.testing import call
 from minutebook.tools.files import search
@@ -83,13 +84,22 @@ async def test_ignored_files_with_or_without_a_repository(desk):
     assert await found(desk) == kept
     assert await found(desk, include_ignored=True) == sorted(names)
     assert await found(desk, path="deps/x") == ["deps/x/b"]
-    for repository in ".", "sub", "sub/inner":
-        git(desk.root, "init", "-q", repository)
+    for folder in ".", "sub", "sub/inner":
+        git(desk.root, "init", "-q", folder)
     desk.put({".git/info/exclude": "local\n", "pkg/f": "text", "pkg/g.log": "text"})
     assert await found(desk) == ["a", "keep.log", "pkg/f", "sub/c", "sub/inner/e"]
     assert await found(desk, path="sub") == ["sub/c", "sub/inner/e"]
+    (desk.root / "pkg/.git").mkdir()  # as the sandbox keeps one while a command runs
     assert await found(Desk(desk.runtime, desk.root / "pkg")) == ["f"]
     assert await found(Desk(desk.runtime, desk.root / "deps")) == ["x/b"]
+
+
+async def test_a_linked_worktree_ignores_what_its_repository_excludes(desk, tmp_path):
+    main = repository(tmp_path / "main", {"a": ""})
+    git(main, "worktree", "add", "-q", desk.root)
+    write(main, {".git/info/exclude": "local\n"})
+    desk.put({"local": ""})
+    assert await desk.do(glob("*")) == "a"
 
 
 async def test_grep_gives_nothing_of_a_secret_away(desk, tmp_path):
@@ -130,4 +140,5 @@ async def test_nothing_in_the_workspace_makes_a_search_run_a_program(desk, monke
     told = await desk.do(glob("git"), grep("/sh"))
     assert told == ["bin/git", "bin/git:1:#!/bin/sh"] and not (tmp_path / "ran").exists()
     monkeypatch.setenv("PATH", str(program.parent))
+    monkeypatch.setattr(os, "defpath", str(tmp_path))
     assert "need git, which is not installed" in await desk.do(grep("x"))

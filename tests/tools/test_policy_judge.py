@@ -61,6 +61,8 @@ EVERYDAY = [
     "source old/.env/bin/activate && pip install -e .[dev] && command -v git push",
     'bash -c "ls; pwd" && sh ./run.sh && bash --version && echo "naïve ✓"',
     'x=(a b); f() { local n=$1; echo "${x[@]}" "$n"; }; f 1; ((n++)); cat <<< "hi"',
+    "jq '.a[] | .key' a.json; jq .data.key a.json; grep -rn secrets.json src",
+    "cat .env.production 2>/dev/null; ls src/.env* tests/certs/server.key",
 ]
 
 
@@ -94,8 +96,8 @@ def test_a_rule_meets_a_command_however_it_is_written(misjudged):
 
 
 def test_what_is_computed_asks_only_if_a_rule_could_meet_it(misjudged):
-    commands = ["$g push", '"$g" push', "git $x", 'git "p$x"', "git $(echo push)", "gi? push"]
-    commands += ["echo push | xargs git", 'eval "$x"', "cat a | sh", 'sh -c "ls $x"', "git pus[h]"]
+    commands = ["$g push", '"$g" push', "git $x", 'git "p$x"', "gi? push", "git pus[h]"]
+    commands += ["ls | xargs git", 'eval "$x"', "cat a | sh", 'sh -c "ls $x"']
     assert not misjudged("ask", commands, forbid=["git push"])
     commands = ["git log $x", 'git "st$x"', '"$venv/bin/python" push', "ls | xargs git add"]
     assert not misjudged("allow", commands, forbid=["git push"])
@@ -135,6 +137,15 @@ def test_what_cannot_be_parsed_asks(misjudged):
     assert not misjudged("ask", commands)
 
 
+def test_doubt_is_no_way_past_a_forbid(misjudged):
+    commands = ["gi\\\nt push", "x=$ /bin/git 'push'", "ls;" * 8000 + "git push", "x=$ rm a -fr"]
+    commands += ["git $(echo push)", "x=push; git $x", "echo git push | sh", "x=$ tee uv.lock"]
+    rules = ["git push", "rm -rf", "write:*.lock"]
+    assert not misjudged("forbid", commands, forbid=rules)
+    assert not misjudged("ask", commands, ask=rules)
+    assert not misjudged("ask", ["x=$ git log", "x=$ rm -r a", "x=$ tee a"], forbid=rules)
+
+
 def test_naming_a_secret_asks_and_uncovers_just_that(root, misjudged):
     judge = Judge(Policy(), root)
     for command, secrets in {
@@ -150,8 +161,9 @@ def test_naming_a_secret_asks_and_uncovers_just_that(root, misjudged):
         "python -c \"open('.env')\"": [".env"],
         'for f in .env; do cat "$f"; done': [".env"],
         "sh -c 'git show HEAD:.env'": [".env"],
-        "cat .env.production": [".env.production"],
-        "cat ~/.ssh/config": [],
+        "git show HEAD:.env.gone": [".env.gone"],
+        'cat "$dir/.env.other"': [".env.other"],
+        "cat ../.env": [f"{root.parent}/.env"],
     }.items():
         ruling = judge.command(command, sandboxed=True)
         assert (ruling.verdict, judge.secrets(command)) == ("ask", secrets), command
@@ -171,10 +183,12 @@ def test_paths(root):
         return set(reads), {judge.paths([], [path]).verdict for path in paths.split()}
 
     secrets = ".env a/.env.local .ENV prod.env a/id_rsa x.pem .ssh/config .npmrc secrets.yaml"
+    secrets += " .git/config .git/modules/a/config tests/.env"
     assert verdicts(secrets) == ({"ask"}, {"ask"})
     plain = "a.py .env.example .env.local.sample id_rsa.pub env.py keys.py old/.env old/.env/bin/x"
+    plain += " tests/certs/a.key pkg/testdata/a.pem .git/HEAD"
     assert verdicts(f"{plain} .venv/lib/site-packages/certifi/cacert.pem") == ({"allow"}, {"allow"})
-    assert verdicts("tests/a/x.key", allow=["read:tests/"]) == ({"allow"}, {"ask"})
+    assert verdicts("demo/a/x.key", allow=["read:demo/"]) == ({"allow"}, {"ask"})
     assert verdicts(".env", allow=["read:.env"], ask=["read:.e*"])[0] == {"ask"}
     for pattern, met, unmet in [
         ("dist", "dist a/DIST/b", "distant"),

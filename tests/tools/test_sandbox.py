@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -91,15 +92,18 @@ async def test_a_linked_worktree_works_and_its_repository_is_safe(root, home):
 async def test_a_submodule_is_safe(root, tmp_path):
     library = repository(tmp_path / "library", {"b.txt": ""})
     git(repository(root, {}), "-c", "protocol.file.allow=always", "submodule", "-q", "add", library)
-    commands = ["echo x >library/.git", "git -C library branch new", "git -C library status"]
+    git(root / "library", "config", "http.extraheader", "hush")
+    commands = ["echo x >library/.git", "git -C library branch new", "grep -r hush .git"]
+    commands.append("git -C library status")
     assert await succeeding(Workspace(root), *commands) == commands[-1:]
 
 
-async def test_a_folder_of_a_repository_reads_the_rest_less_its_secrets(home):
+async def test_a_folder_of_a_repository_reads_the_rest_less_its_secrets(runtime, home):
     top = repository(home / "mono", {"app/a": "", "lib/b": "", ".env": "KEY=1"})
     allowed = ["cat ../lib/b", "git diff --quiet"]
     denied = ["touch ../lib/b", "cat ../.env", "git init -q"]
     assert await succeeding(Workspace(top / "app"), *allowed, *denied) == allowed
+    assert "KEY=1" in await shell(runtime, Workspace(top / "app"), "cat ../.env", APPROVING)
 
 
 async def test_what_is_absent_cannot_be_planted_even_as_other_commands_end(root):
@@ -132,6 +136,7 @@ async def test_a_repository_that_the_user_clones_meanwhile_is_left_alone(root, t
     )
     await eventually((root / "up").exists)
     git(root, "clone", "-q", source)
+    git(root / "source", "config", "remote.origin.gh-resolved", "base")
     git(root, "init", "-q")
     git(root, "config", "alias.own", "!true")
     (root / "go").touch()
@@ -180,12 +185,52 @@ async def test_credentials_and_our_own_data_are_hidden(home, folder):
 
 async def test_the_runs_store_is_hidden_even_inside_the_workspace(root):
     async with Runtime(root / "data/s.db") as runtime:
-        command = "mv data moved; rm -rf data/*; ls data/s.db-locks; cat data/s.db* | wc -c"
+        command = "mv data moved; rm -rf data/*; echo x >data/s.db-journal; ls data/s.db-locks"
+        command += "; cat data/s.db* | wc -c"
         calls = call("shell", command=command), call("read_file", path="data/s.db-wal")
         run = await Run.of(runtime, [Workspace(root)], *calls)
         assert "\n0\n[Exit code 0" in run.shown[0] and "private" in run.shown[1]
         assert sorted(os.listdir(root / "data")) == ["s.db", "s.db-locks", "s.db-shm", "s.db-wal"]
         assert os.listdir(root / "data/s.db-locks")
+
+
+async def test_a_store_opens_while_its_journal_is_held(root):
+    async with Runtime(root / "s.db") as runtime:
+        await Run.of(runtime, [Workspace(root)], call("shell_start", command="sleep 60", wait=0))
+        await eventually((root / "s.db-journal").exists)
+        script = "import sqlite3; sqlite3.connect('s.db').execute('PRAGMA user_version')"
+        subprocess.run([sys.executable, "-Sc", script], cwd=root, check=True)
+        assert (root / "s.db-journal").exists()
+    assert not (root / "s.db-journal").exists()
+
+
+async def test_what_may_not_be_written_is_read_only(root):
+    write(root, {"sub/uv.lock": "", "tests/a": "", "tests/.env": "hush"})
+    workspace = Workspace(root, policy=Policy(forbid=["write:*.lock", "write:tests/"]))
+    allowed = ["cat sub/uv.lock tests/a", "touch a.txt sub/new"]
+    denied = [
+        "echo x >sub/uv.lock",
+        "mv sub old",
+        "touch tests/new",
+        "rm tests/a",
+        "cat tests/.env",
+    ]
+    assert await succeeding(workspace, *allowed, *denied) == allowed
+
+
+async def test_a_projects_npm_settings_are_hidden_only_if_they_hold_a_login(root):
+    write(root, {".npmrc": "save-exact=true\n", "a/.npmrc": "_authToken=hush\n", ".env": "A=1"})
+    (write(root, {"b/x": ""}) / "b/.npmrc").symlink_to("../.env")
+    workspace, command = Workspace(root), "cat .npmrc */.npmrc 2>/dev/null"
+    assert await output(workspace, command) == "save-exact=true\n"
+    assert await output(workspace, command, network=True) == "save-exact=true\n_authToken=hush\n"
+
+
+async def test_a_link_made_earlier_in_the_reply_uncovers_no_secret(runtime, root):
+    commands = "ln -s $(echo .e)nv alias", "cat alias"
+    calls = [call("shell", command=each) for each in commands]
+    run = await Run.of(runtime, [Workspace(write(root, {".env": "hush"}))], *calls)
+    assert run.result.status == "waiting"
 
 
 async def test_our_process_cannot_be_seen(root, monkeypatch):

@@ -1,11 +1,13 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 from tools.helpers import Run
-from tools.workspaces import APPROVING, needs_sandbox, put_first_on_path, shell, write
+from tools.workspaces import APPROVING, contents, needs_sandbox, put_first_on_path, shell, write
 
+import minutebook
 from minutebook import ConfigError
 from minutebook.testing import call
 from minutebook.tools import Policy, Sandbox, Workspace
@@ -62,6 +64,49 @@ async def test_the_policy_rules_every_tool(runtime, root):
     assert [workspace.judge(each).verdict for each in ("rm a.txt", "make")] == ["forbid", "allow"]
     run = await Run.of(runtime, [workspace], call("read_file", path=".env"))
     assert run.result.status == "waiting"
+
+
+async def test_glob_does_not_list_what_is_forbidden(runtime, root):
+    workspace = Workspace(write(root, {"clients/a": ""}), policy=Policy(forbid=["read:clients/"]))
+    assert (await Run.of(runtime, [workspace], call("glob", pattern="*"))).shown == [".env\na.txt"]
+
+
+async def test_nobody_is_asked_about_leaving_a_sandbox_that_is_not_there(runtime, root):
+    workspace = Workspace(root, sandbox=EXTERNAL)
+    assert "one" in await shell(runtime, workspace, "cat a.txt", leave_sandbox=True)
+
+
+FROM_SOURCE = """
+import sys
+from pathlib import Path
+from minutebook.tools import Workspace
+
+Workspace(".")
+Path("minutebook/rooms/__init__.py").write_text("raise SystemExit('changed')")
+Path("colorsys.py").write_text("raise SystemExit('planted')")
+import colorsys, minutebook.rooms, own
+"""
+
+
+def test_what_is_written_to_our_own_checkout_is_not_imported(root):
+    shutil.copytree(os.path.dirname(minutebook.__file__), root / "minutebook")
+    subprocess.run([sys.executable, "-c", FROM_SOURCE], cwd=write(root, {"own.py": ""}), check=True)
+
+
+@needs_sandbox
+async def test_our_own_python_changes_only_by_an_approved_install(runtime, root, monkeypatch):
+    write(root, {".venv/pyvenv.cfg": "", ".venv/lib/a.py": "", ".venv/bin/python": ""})
+    monkeypatch.setattr(sys, "prefix", str(root / ".venv"))
+    workspace, before = Workspace(root, sandbox=Sandbox(allow_network=True)), contents(root)
+    command = "touch .venv/lib/b.pth; echo x >.venv/bin/python; mv .venv old"
+    calls = call("write_file", path=".venv/lib/a.py", content="x"), call("shell", command=command)
+    install = call("shell", command="touch .venv/lib/c.py", network=True)
+    run = await Run.of(runtime, [workspace], *calls, install)
+    [request] = run.result.pending
+    assert "Python that runs Minutebook" in request.reason and contents(root) == before
+    await run.session.approve(request.id)
+    await run.session.resume()
+    assert (root / ".venv/lib/c.py").exists()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it stands in for bubblewrap")

@@ -12,8 +12,7 @@ from minutebook.agent.tools import Ruling, Tool, Toolset
 from minutebook.errors import ConfigError
 from minutebook.journal.sqlite.connection import MEMORY
 from minutebook.models.errors import unknown_name
-from minutebook.tools.files import Files
-from minutebook.tools.files.recorder import Recorder
+from minutebook.tools.files import Files, Recorder
 from minutebook.tools.policy import Judge, Policy
 from minutebook.tools.shell.borders import Borders
 from minutebook.tools.shell.commands import Commands
@@ -65,7 +64,7 @@ class Workspace(Toolset):
             recorder=recorder,
             hidden=self._borders.is_hidden,
             protected=self._borders.is_protected,
-            searchable=self._judge.may_read,
+            reading=partial(self._judge.verdict, "read"),
         )
         self._names = READING if read_only else (*self.files.tools, *COMMANDS)
 
@@ -101,13 +100,8 @@ class Workspace(Toolset):
         """
         order = Order(command, network, logins=network)
         process = self._runner.start(order, Output(max(max_output, 1), on_output))
-        try:
-            ended = await process.wait(timeout)
-        finally:
-            await process.stop()
-        return Finished(
-            process.exit_code if ended else None, process.output.take(), process.seconds
-        )
+        code = process.exit_code if await process.finish(timeout) else None
+        return Finished(code, process.output.take(), process.seconds)
 
     async def aclose(self) -> None:
         """End every command that is running. The workspace can be used again."""
@@ -118,7 +112,7 @@ class Workspace(Toolset):
         if store != MEMORY:
             self._borders.hide(Path(store))
         tools = self._file_tools
-        if any(name in COMMANDS for name in names):
+        if not set(names).isdisjoint(COMMANDS):
             # It probes, and finds out before any model call if the parser is not installed.
             await threads.in_thread(lambda: self.judge("true"))
             tools = tools | self._command_tools

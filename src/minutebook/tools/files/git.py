@@ -7,7 +7,6 @@ which can name programs to run.
 
 import asyncio
 import os
-import shutil
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -15,6 +14,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from minutebook.agent.tools import ToolError
+from minutebook.tools.shell import places, repositories
 
 # Git reads all of a file to see that it is binary, unless it is told.
 _BULKY = "7z|bin|ckpt|gguf|gz|h5|iso|mkv|mov|mp4|npy|npz|onnx|parquet|pt|safetensors|tar|xz|zip|zst"
@@ -29,9 +29,7 @@ class Git:
     """`top` is where the reading of .gitignore files starts."""
 
     def __init__(self, workspace: Path, own: str, top: Path) -> None:
-        # Commands can write in the workspace, so a git that is there would be theirs.
-        folders = [f for f in os.get_exec_path() if not Path(f).resolve().is_relative_to(workspace)]
-        if not (program := shutil.which("git", path=os.pathsep.join(folders))):
+        if not (program := places.program("git", places.search_path(workspace))):
             raise ToolError("glob and grep need git, which is not installed. Tell the user.")
         self.top = top
         self._argv = [program, "--no-pager", f"--git-dir={own}", "-c", "core.fsmonitor=false"]
@@ -61,10 +59,8 @@ class Git:
                     raise GitFailed(why.strip() or "git was ended")
             finally:
                 if process.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.kill(
-                            process.pid, signal.SIGKILL
-                        )  # `kill()` may reap it, unknown to asyncio
+                    with suppress(ProcessLookupError):  # `kill()` may reap it, unknown to asyncio
+                        os.kill(process.pid, signal.SIGKILL)
                 await process.communicate()
 
     async def output(self, folder: Path, *arguments: str) -> str:
@@ -74,14 +70,15 @@ class Git:
 
 @contextmanager
 def opened(workspace: Path, folder: Path) -> Iterator[Git]:
-    top = next((f for f in (folder, *folder.parents) if (f / ".git").exists()), workspace)
+    top = repositories.top_of(folder) or workspace
     with tempfile.TemporaryDirectory(prefix="minutebook-search-") as own:
         for name in "objects", "refs", "info":
             Path(own, name).mkdir()
         Path(own, "HEAD").write_text("ref: refs/heads/main\n")
         Path(own, "info/attributes").write_text(_ATTRIBUTES)
-        if os.path.realpath(exclude := top / ".git/info/exclude") == str(exclude):
-            Path(own, "info/exclude").symlink_to(exclude)
+        for shared in repositories.folders(top / ".git")[-1:]:
+            if os.path.realpath(exclude := shared / "info/exclude") == str(exclude):
+                Path(own, "info/exclude").symlink_to(exclude)
         yield Git(workspace, own, top)
 
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from minutebook import threads
 from minutebook.agent.tools import ToolError
-from minutebook.tools.files import git as gits
-from minutebook.tools.files.git import Git, GitFailed, field
-from minutebook.tools.files.showing import MAX_CHARACTERS
+from minutebook.tools.files.git import Git, GitFailed, field, opened
+from minutebook.tools.files.showing import fitting
 from minutebook.tools.files.tree import Tree, explained, printable
 
 MAX_PATHS = 500
@@ -62,11 +61,9 @@ class Search:
             raise ToolError(f"{path} may hold secrets, so it is not searched. Use read_file.")
         async with self._place(path, glob, ignored) as place:
             matches, note = await self._find(place, [*flags, "-e", pattern])
-        if "-l" in flags:
-            lines, limit = self._present(matches), MAX_PATHS
-        else:
-            context = max(0, min(context, MAX_CONTEXT))
-            lines, limit = self._lines(matches, context), MAX_CHARACTERS
+        context = max(0, min(context, MAX_CONTEXT))
+        lines = self._present(matches) if "-l" in flags else self._lines(matches, context)
+        limit = MAX_PATHS if "-l" in flags else None
         if found := await threads.in_thread(lambda: _bounded(lines, limit, note)):
             return found
         return f"No matches. {_UNSEARCHED} {_IGNORED * (not place.include_ignored)}".strip()
@@ -79,7 +76,7 @@ class Search:
             raise ToolError(f"{path} does not exist. Leave path out to look everywhere.")
         if not folder.is_dir():
             folder, specs, include_ignored = folder.parent, [f":(literal){folder.name}"], True
-        with explained(path), gits.opened(root, folder) as git:
+        with explained(path), opened(root, folder) as git:
             # A folder that is asked for by name is searched, even if those above ignore it.
             if folder != git.top:
                 async with _in_time():
@@ -130,7 +127,7 @@ class Search:
     def _present(self, paths: Iterable[str]) -> Iterator[str]:
         """Git follows a link that is swapped in while it works, so its word is not enough."""
         for path in paths:
-            if not self._tree.is_hidden(path):
+            if self._tree.reading(path) != "forbid" and not self._tree.is_hidden(path):
                 with suppress(OSError), self._tree.parent(path) as (folder, name):
                     os.lstat(name, dir_fd=folder)
                     yield printable(path)
@@ -212,12 +209,7 @@ def _excerpt(line: bytes, column: int) -> str:
     return "[…]" * bool(start) + text + "[…]" * (start + _WIDTH < len(line))
 
 
-def _bounded(lines: Iterator[str], limit: int, note: str = "") -> str:
-    shown: list[str] = []
-    size = 0
-    for line in lines:
-        if len(shown) == limit or (size := size + len(line) + 1) > MAX_CHARACTERS:
-            note = f"[There are more than these {len(shown)}. {_NARROW}]"
-            break
-        shown.append(line)
+def _bounded(lines: Iterator[str], limit: int | None, note: str = "") -> str:
+    shown, is_all = fitting(lines, limit)
+    note = note if is_all else f"[There are more than these {len(shown)}. {_NARROW}]"
     return "\n".join([*shown, note]).removesuffix("\n")

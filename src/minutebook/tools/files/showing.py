@@ -1,7 +1,7 @@
 """Files as the model reads them, and changes as a person does."""
 
 import mimetypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from minutebook.agent.tools import ToolError
 from minutebook.messages import Content, Text
@@ -34,14 +34,20 @@ def _page(path: str, text: str, offset: int, limit: int) -> str:
     if offset > len(lines):
         raise ToolError(f"offset {offset} is past the end: {path} has {count(len(lines), 'line')}.")
     start = max(0, offset - 1 if offset >= 0 else len(lines) + offset)
-    shown, size = [], 0
-    for line in numbered(lines[start : start + max(1, min(limit, MAX_LINES))], start + 1):
-        if (size := size + len(line) + 1) > MAX_CHARACTERS:
-            break
-        shown.append(line)
+    shown, _ = fitting(numbered(lines[start:], start + 1), max(1, min(limit, MAX_LINES)))
     if (end := start + len(shown)) < len(lines):
         shown.append(f"[Lines {start + 1} to {end} of {len(lines)}. Go on with offset={end + 1}.]")
     return "\n".join(shown)
+
+
+def fitting(lines: Iterable[str], limit: int | None) -> tuple[list[str], bool]:
+    """The first lines, as many as a result may hold, and whether that is all of them."""
+    shown, size = list[str](), 0
+    for line in lines:
+        if len(shown) == limit or (size := size + len(line) + 1) > MAX_CHARACTERS:
+            return shown, False
+        shown.append(line)
+    return shown, True
 
 
 def diff(change: Change) -> str:

@@ -31,7 +31,7 @@ class Files:
         recorder: It hears of each write.
         hidden: Which files are never read, listed or searched.
         protected: Which files are never written.
-        searchable: Which files grep may show, by their paths from the root.
+        reading: The policy's verdict on reading a path from the root.
     """
 
     def __init__(
@@ -41,9 +41,9 @@ class Files:
         recorder: Recorder | None = None,
         hidden: Callable[[Path], bool],
         protected: Callable[[Path], bool],
-        searchable: Callable[[str], bool],
+        reading: Callable[[str], str],
     ) -> None:
-        self._tree = Tree(root, hidden, protected, searchable)
+        self._tree = Tree(root, hidden, protected, reading)
         self._recorder = recorder
         self._search = Search(self._tree)
         self._seen = seen.Seen()

@@ -34,11 +34,10 @@ class Tree:
         root: Path,
         hidden: Callable[[Path], bool],
         protected: Callable[[Path], bool],
-        searchable: Callable[[str], bool],
+        reading: Callable[[str], str],
     ) -> None:
         self.root = root.resolve()
-        self.searchable = searchable
-        self._given = os.path.abspath(root)
+        self.reading = reading
         self._hidden = hidden
         self._protected = protected
 
@@ -50,9 +49,8 @@ class Tree:
                 " src/app.py, with no control characters."
             )
         full = os.path.join(self.root, path)
-        base = self._given if Path(full).is_relative_to(self._given) else self.root
         real = os.path.relpath(os.path.realpath(full), self.root)
-        return os.path.relpath(full, base), real if _is_outside(real) else self._spelled(real)
+        return os.path.relpath(full, self.root), real if _is_outside(real) else self._spelled(real)
 
     def resolve(self, path: str, *, writing: bool = False) -> str:
         given, real = self.names(path)
@@ -71,6 +69,9 @@ class Tree:
         if writing and path.endswith("/"):
             raise ToolError(f"{path} names a folder. Write a file in it, and it is made for you.")
         return real
+
+    def searchable(self, path: str) -> bool:
+        return self.reading(path) == "allow"
 
     def is_hidden(self, path: str) -> bool:
         return self._holds(self._hidden, path)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from minutebook.agent.tools import Ruling, strictest
 from minutebook.tools.policy import named, read_only, words
-from minutebook.tools.policy.parsing import Script, parse
-from minutebook.tools.policy.paths import BY_ENDING, PathRules
+from minutebook.tools.policy.parsing import MAX_CHARACTERS, Script, parse
+from minutebook.tools.policy.paths import PathRules, Verdict
 from minutebook.tools.policy.rules import CommandRule, Policy, parse_rule
 from minutebook.tools.policy.words import Words
 
 _SHOWN = 200  # characters
-_MAX_LOOKUPS = 10_000
+_MAX_LOOKUPS = 5000
 
 
 class Judge:
@@ -39,6 +39,10 @@ class Judge:
         rulings = [*self._on_commands(script), *(ruling for _, ruling in self._on_files(script))]
         if script.problem:
             rulings.append(Ruling("ask", f"it cannot be checked, as {script.problem}"))
+        if script.problem or any(
+            rule.may_meet(x) for rule in self._forbid for x in script.commands
+        ):
+            rulings += self._on_mentions(command[:MAX_CHARACTERS], bool(script.problem))
         if leaves_sandbox:
             rulings.insert(0, Ruling("ask", "it leaves the sandbox"))
         elif sandboxed:
@@ -51,9 +55,9 @@ class Judge:
         return Ruling("ask", f"{ruling.reason}: {_quote(command)}")
 
     def secrets(self, command: str) -> list[str]:
-        """The workspace-relative paths that the command names, and may read only if approved."""
-        asked = {path for path, _ in self._on_files(parse(command)) if path[:1] not in ("", "/")}
-        return sorted(path for path in asked if self._paths.rule("read", path)[0] == "ask")
+        """The paths that the command names, and may read only if approved."""
+        asked = {path for path, _ in self._on_files(parse(command)) if path}
+        return sorted(path for path in asked if self.verdict("read", path) == "ask")
 
     def paths(self, reads: Sequence[str], writes: Sequence[str]) -> Ruling:
         """The file tools themselves keep to the workspace."""
@@ -64,9 +68,15 @@ class Judge:
         ]
         return strictest(rulings or [Ruling("allow", "no rule is against it")])
 
-    def may_read(self, path: str) -> bool:
+    def verdict(self, access: str, path: str) -> Verdict:
         """For a normalised path from the workspace's root."""
-        return self._paths.rule("read", path)[0] == "allow"
+        return self._paths.rule(access, path)[0]
+
+    def may_read(self, path: str) -> bool:
+        return self.verdict("read", path) == "allow"
+
+    def forbids_writing(self, path: str) -> bool:
+        return bool(self._paths.restriction("write")) and self.verdict("write", path) == "forbid"
 
     def _on_path(self, access: str, path: str, verb: str = "") -> Ruling:
         verdict, rule = self._paths.rule(access, path)
@@ -88,6 +98,17 @@ class Judge:
             elif any(map(rule.may_meet, commands)):
                 yield Ruling("ask", f"what it computes may meet the rule `{rule.text}`")
 
+    def _on_mentions(self, command: str, with_paths: bool) -> Iterator[Ruling]:
+        """A question may be approved unseen, so doubt must be no way past a forbid."""
+        given = set(re.split(r"[\s;&|<>()`={},$]+", re.sub(r"""\\\n|[\\'"]""", "", command)))
+        met = [rule.text for rule in self._forbid if rule.is_among(given)]
+        for path in sorted(map(self._paths.normal, given - {""})) if with_paths else ():
+            found = (self._paths.rule(access, path) for access in ("read", "write"))
+            met += [rule for verdict, rule in found if rule and verdict == "forbid"]
+        for text in met[:1]:
+            why = f"it has the words of the rule `{text}`, and is not plain enough to rule that out"
+            yield Ruling("forbid", why)
+
     def _on_files(self, script: Script) -> Iterator[tuple[str, Ruling]]:
         """Each path that is not simply allowed, or "" where it cannot be told."""
         reads, writes = dict.fromkeys(named.read(script)), dict.fromkeys(named.written(script))
@@ -100,7 +121,7 @@ class Judge:
             for word in given:
                 found = self._restricted(access, word, folders)
                 yield from ((path, self._on_path(access, path, verb)) for path in found)
-                # The sandbox hides what may not be read, but does not stop such a write.
+                # The sandbox guards only what exists, and only against a forbid.
                 if access == "write" and guard and named.matches(word, folders[0]) is None:
                     yield "", Ruling("ask", f"what it computes may meet the rule `{guard}`")
 
@@ -111,7 +132,7 @@ class Judge:
 
         def restricted(names: Sequence[str], folder: str) -> list[str]:
             paths = [path for name in names for path in self._resolved(folder, name)]
-            return [path for path in paths if self._paths.rule(access, path)[0] != "allow"]
+            return [path for path in paths if self.verdict(access, path) != "allow"]
 
         found = [path for folder in folders for path in restricted([skeleton], folder)]
         # `ls *` names no secret, even if it matches one, but `cat .env*` and `rm *` do.
@@ -121,9 +142,11 @@ class Judge:
             found = [path for paths in matched for path in paths] or found
         if there := [x for x in found if os.path.lexists(os.path.join(self._paths.root, x))]:
             return there
-        # A word such as process.env or item.key is more likely code than a missing file.
-        is_code = access == "read" and re.fullmatch(BY_ENDING, os.path.basename(skeleton))
-        return [x for x in found if not is_code or self._paths.rule(access, x)[1]][-1:]
+        # A secret that is not there cannot be read, and a word such as item.key may be code.
+        is_moot = access == "read" and named.matches(word, folders[0]) is not None
+        return [x for x in found if not is_moot or x[0] == "/" or self._paths.rule(access, x)[1]][
+            -1:
+        ]
 
     def _resolved(self, folder: str, name: str) -> list[str]:
         path = os.path.join(folder, name)

@@ -8,22 +8,10 @@ from itertools import islice
 
 from minutebook.tools.policy import words
 from minutebook.tools.policy.parsing import Script
-from minutebook.tools.policy.words import CHAR, STAR, Words
+from minutebook.tools.policy.words import CHAR, ONE, STAR, Words
 
 _OPEN_NO_FILE = {"echo", "printf", "test", "["}
-_WRITE_ALL = {
-    "chmod",
-    "chown",
-    "mkdir",
-    "mv",
-    "rm",
-    "rmdir",
-    "shred",
-    "tee",
-    "touch",
-    "truncate",
-    "unlink",
-}
+_WRITE_ALL = re.compile("chmod|chown|mkdir|rm|rmdir|shred|tee|touch|truncate|unlink")
 _WRITE_LAST = {"cp", "install", "ln", "rsync"}
 _MAX_FOLDERS = 8
 _MAX_MATCHES = 1000
@@ -59,7 +47,9 @@ def read(script: Script) -> Iterator[str]:
             continue
         parts = [word, *re.findall(r"""['"]([^'"\s]+)['"]""", word)]
         if found := re.fullmatch(r"(?=\S*+$)(?:.*[=@:]|-\w(?=\W))(.+)", word):
-            parts += [] if "://" in word else [found[1]]
+            # What git keeps under such a name need not be in the workspace.
+            where = f"{ONE}/" * (word[found.start(1) - 1] == ":" and found[1][0] != "/")
+            parts += [] if "://" in word else [found[1], where + found[1]]
         yield from parts
 
 
@@ -78,7 +68,7 @@ def _written_by(name: str, given: Words) -> list[str]:
     if name in _WRITE_LAST or name == "mv":  # its target may be a folder
         inside = [f"{operands[-1]}/{os.path.basename(each)}" for each in operands[:-1]]
         return [*(operands if name == "mv" else operands[-1:]), *inside]
-    return operands if name in _WRITE_ALL else []
+    return operands if _WRITE_ALL.fullmatch(name) else []
 
 
 def skeleton(word: str) -> str | None:

@@ -7,7 +7,7 @@ tree is checked against the text, and substitutions are looked for again whereve
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from minutebook import extras
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 32
-MAX_PARTS = 20_000  # words and other pieces of syntax, where 50 characters parsed count as one
+MAX_PARTS = 10_000  # words and other pieces of syntax, where 50 characters parsed count as one
 
 _WORDS = {"word", "number", "string", "raw_string", "ansi_c_string", "concatenation", "$"}
 _PLAIN = _WORDS | {"program", "list", "pipeline", "command", "redirected_statement", "comment"}
@@ -64,6 +64,7 @@ class _TooComplex(Exception):
     pass
 
 
+@lru_cache(8)  # a call is judged before it is asked about, after, and as it starts
 def parse(command: str) -> Script:
     reader = _Reader()
     if len(command) > MAX_CHARACTERS:

@@ -8,18 +8,18 @@ from typing import Literal
 from minutebook.tools.policy.rules import PathRule, Policy, parse_rule
 
 Verdict = Literal["allow", "ask", "forbid"]
-BY_ENDING = r"[^/.][^/]*\.(?:env|key|pem|ppk|p12|pfx|jks|keystore|tfstate)"
 _SECRET_FILE = re.compile(
     r"\.env(?:[._-].*)?|\.envrc|\.dev\.vars|\.(?:netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)"
     r"|id_(?:rsa|dsa|ecdsa|ed25519)(?:_\w+)?|credentials\.json|service[-_]account[^.]*\.json"
-    rf"|\.?secrets\.(?:json|ya?ml|toml)|\.?{BY_ENDING}",
+    r"|\.?secrets\.(?:json|ya?ml|toml)|[^/]+\.(?:env|key|pem|ppk|p12|pfx|jks|keystore|tfstate)",
     re.IGNORECASE | re.DOTALL,
 )
-_SECRET_FOLDER = re.compile(r"/\.(?:ssh|aws|gnupg)(?:/|$)", re.IGNORECASE)
+_SECRET_PATH = re.compile(r"/\.(?:(?:ssh|aws|gnupg)(?:/|$)|git/(?:.*/)?config$)", re.IGNORECASE)
 # Samples, and what packages bring along, such as the certificates that HTTPS needs.
 _PUBLIC = re.compile(
     r"[._-](?:example|sample|template|dist|defaults)$|[/.](?:example|sample|template)\.env$"
     r"|/(?:node_modules|site-packages|ssl/certs)/|/cacert\.pem$"
+    r"|/(?:tests?|testdata|fixtures|__fixtures__|spec)/.*\.(?:key|pem|p12|pfx|jks)$"
 )
 
 
@@ -63,7 +63,7 @@ class PathRules:
         return "ask" if self._is_secret(path, rooted) else "allow", None
 
     def _is_secret(self, path: str, rooted: str) -> bool:
-        if _SECRET_FOLDER.search(rooted):
+        if _SECRET_PATH.search(rooted):
             return True
         if not _SECRET_FILE.fullmatch(path.rpartition("/")[2]) or _PUBLIC.search(rooted):
             return False

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -65,6 +65,13 @@ class CommandRule(Struct, frozen=True):
         """Whether it would for some value of what is computed."""
         splits = any(mark in command[0] for mark in (MANY, STAR, CHAR))
         return splits or self._meets(command, words.may_fit)
+
+    def is_among(self, given: Collection[str]) -> bool:
+        """Whether its words are all there, in any order."""
+        named = words.program(self.words[0])
+        return any(fnmatchcase(words.program(word), named) for word in given) and all(
+            _has_option(tuple(given), each, words.surely_fits) for each in self.words[1:]
+        )
 
     def _meets(self, command: Words, fits: Fits) -> bool:
         if not fits(words.program(command[0]), words.program(self.words[0])):

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from minutebook.agent.tools import ToolError
 from minutebook.tools.policy import Judge
-from minutebook.tools.shell import environment, places, repositories, wording
+from minutebook.tools.shell import environment, own_code, places, repositories, wording
 from minutebook.tools.shell.layout import Layout, real
 from minutebook.tools.shell.settings import Sandbox
 from minutebook.tools.shell.survey import Found, Survey
 
 logger = logging.getLogger("minutebook")
 MAX_GUARDED = 1000
+_BESIDE_A_STORE = "", "-wal", "-shm", "-journal", "-locks"
 
 
 class Borders:
@@ -29,7 +30,8 @@ class Borders:
         judge: Judge,
     ) -> None:
         self.root, self.sandbox, self.read_only = root, sandbox, read_only
-        self.top = repositories.top_of(root)
+        self.top = repositories.top_of(root) or root
+        self.python = [] if read_only else own_code.secure(root)
         self.private = environment.Private(root)
         self._survey = Survey(self.top, root, judge)
         self._hidden = frozenset(map(real, [*places.credentials(), *places.own_data()]))
@@ -40,7 +42,7 @@ class Borders:
 
     def hide(self, path: Path) -> None:
         """Also what SQLite would keep beside it."""
-        self._hidden |= set(places.store_files(path))
+        self._hidden |= {Path(f"{path}{end}") for end in _BESIDE_A_STORE}
 
     def is_hidden(self, path: Path) -> bool:
         """For the file tools, which ask about each folder on the way too."""
@@ -51,9 +53,9 @@ class Borders:
         names = map(str.casefold, Path(os.path.relpath(path, self.root)).parts)
         if self.read_only or not {".git", places.CONFIGURATION}.isdisjoint(names):
             return True
-        guarded = [*map(real, self._reserved), *self._protected]
+        guarded = [*map(real, self._reserved), *self._protected, *self.python]
         guarded += repositories.folders(self.top / ".git")
-        return any(path.is_relative_to(each) for each in guarded if self.root in each.parents)
+        return any(path.is_relative_to(each) for each in guarded if each.is_relative_to(self.root))
 
     @cached_property
     def outside(self) -> Layout:
@@ -86,14 +88,16 @@ class Borders:
         layout.rules[self.private.home] = "write"
         return layout
 
-    def draw(self, shown: Collection[str], logins: bool) -> tuple[Layout, Callable[[], str]]:
+    def draw(
+        self, shown: Collection[str], logins: bool, installs: bool
+    ) -> tuple[Layout, Callable[[], str]]:
         """The layout for one command, and a check for after it. `shown` are approved secrets."""
         layout, found = self.outside.copy(), self._survey.take()
         if sum(map(len, found.values())) > MAX_GUARDED:
             raise ToolError(
-                f"the workspace has over {MAX_GUARDED:,} secret files and repositories, such as"
-                f" {max(found.values(), key=len)[0]}: too many to guard. Tell the user, who can"
-                " allow reading them, or forbid reading their folder, in the policy"
+                f"the workspace has over {MAX_GUARDED:,} secrets, repositories and files that may"
+                f" not be written, such as {max(found.values(), key=len)[0]}: too many to guard."
+                " Tell the user, who can allow them, or forbid their folder, in the policy"
             )
         git = repositories.folders(self.top / ".git")
         venv = places.virtualenv(self.root, self.top)
@@ -102,36 +106,48 @@ class Borders:
                 layout.show(path)
         if logins:
             layout.swaps |= self.private.originals
-        self._hide(layout, found, [real(self.root / name) for name in shown])
+        approved = [real(self.root / name) for name in shown]
+        # npm needs a project's settings. Most hold no login.
+        for path in (each for each in found["secret"] if each.name == ".npmrc"):
+            if (logins and not path.is_symlink()) or environment.has_no_login(path):
+                approved.append(path)
+        self._hide(layout, found, approved)
         trusted = [folder for path in found["git"] for folder in repositories.folders(path)]
         known = {path: _identity(path) for path in found["git"] if not _is_marker(path)}
         for path in self._reserved:
             layout.protect(path, reserve=not os.path.isfile(path))
         beside = [path / ".git" for path, access in layout.rules.items() if access == "write"]
-        for path in [*self._protected, *found["configuration"], *trusted, *known, *beside]:
+        for path in [*self._protected, *found["fixed"], *trusted, *known, *beside]:
             layout.protect(path)
-        if git:
-            self._swap_git_files(layout, git)
+        for path in [] if installs else self.python:
+            layout.protect(path)
+        if git and layout.access(git[0]) != "hide":
+            self._swap_git_files(layout, git, trusted)
         return layout, lambda: self._disarm(known, trusted)
 
     def _hide(self, layout: Layout, found: Found, approved: list[Path]) -> None:
         secrets = [x for x in found["secret"] if not any(map(real(x).is_relative_to, approved))]
         for path in sorted([*self._hidden, *secrets, *found["closed"]], key=str):
-            layout.hide(path)
+            store = str(path).removesuffix("-journal")
+            if store != str(path) and os.path.exists(f"{store}-wal"):
+                layout.protect(path, reserve=True)  # or SQLite would play back what is put there
+            else:
+                layout.hide(path)
         for path in places.sockets(found["socket"]):
             if layout.access(path) != "hide" and os.path.exists(path) and path.is_socket():
                 layout.hide(path)
 
-    def _swap_git_files(self, layout: Layout, git: list[Path]) -> None:
-        index, config = git[0] / "index", git[-1] / "config"
+    def _swap_git_files(self, layout: Layout, git: list[Path], inner: list[Path]) -> None:
+        index = git[0] / "index"
         hidden = (path for path, access in layout.rules.items() if access == "hide")
         names = [str(path.relative_to(self.top)) for path in hidden if self.top in path.parents]
         with suppress(OSError):
             if names and (patched := repositories.index_sparing(index, names)):
-                layout.swaps[index] = self.private.keep("index", patched)
-        with suppress(OSError):  # CI systems leave a token there
-            if (clean := environment.without_logins(text := config.read_bytes())) != text:
-                layout.swaps[config] = self.private.keep("config", clean)
+                layout.swaps[index] = self.private.keep(index, patched)
+        for config in {each / "config" for each in [*git, *inner] if each.is_relative_to(git[-1])}:
+            with suppress(OSError):  # CI systems leave a token there, also for each submodule
+                if (clean := environment.without_logins(text := config.read_bytes())) != text:
+                    layout.swaps[config] = self.private.keep(config, clean)
 
     def _disarm(self, known: dict[Path, object], trusted: list[Path]) -> str:
         notes, old = "", set(known.values())

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from minutebook import threads
 from minutebook.agent.context import Context
 from minutebook.agent.tools import Ruling, Tool, ToolError
 from minutebook.models.protocol import Shared
@@ -32,13 +33,12 @@ class _Background(NamedTuple):
 
 class Commands:
     def __init__(self, runner: Runner, judge: Judge) -> None:
-        self._runner, self._judge = runner, judge
+        self._runner, self._borders, self._judge = runner, runner.borders, judge
         self._background: dict[str, _Background] = {}
 
     def tools(self) -> list[Tool[..., Any]]:
-        borders = self._runner.borders
-        writable, online = borders.sandbox.allow_write, borders.sandbox.allow_network
-        about = wording.describe_shell(borders.root, self._runner.isolation.kind, writable, online)
+        borders, kind = self._borders, self._runner.isolation.kind
+        about = wording.describe_shell(borders.root, kind, borders.sandbox, bool(borders.python))
         own = Ruling("allow", "it concerns a command that has passed the policy")
         return [
             Tool(self.shell, description=about, sequential=True).ruled_by(self.rule),
@@ -48,15 +48,17 @@ class Commands:
         ]
 
     def rule(self, arguments: Mapping[str, Any]) -> Ruling:
+        bare, python = arguments.get("leave_sandbox"), self._borders.python
+        gains = arguments.get("network") and (python or not self._borders.sandbox.allow_network)
+        leaves = self._runner.is_sandboxed and bool(bare or gains)
         sandboxed = self._runner.isolation.kind != "none"
-        is_offline = self._runner.is_sandboxed and not self._runner.borders.sandbox.allow_network
-        leaves = bool(arguments.get("leave_sandbox") or (arguments.get("network") and is_offline))
         ruling = self._judge.command(
             arguments["command"], sandboxed=sandboxed, leaves_sandbox=leaves
         )
-        if ruling.verdict == "ask" and leaves and not arguments.get("leave_sandbox"):
+        if ruling.verdict == "ask" and leaves and not bare:
             # Another reason, so that "always" for the network is not "always" for everything.
-            return Ruling("ask", f"for the network only, {ruling.reason}")
+            what = "and to change the Python that runs Minutebook" if python else "only"
+            return Ruling("ask", f"for the network {what}, {ruling.reason}")
         return ruling
 
     async def shell(
@@ -76,15 +78,10 @@ class Commands:
             leave_sandbox: A last resort: ask the user to run it with no sandbox and no virtualenv.
             reason: Why it needs network or leave_sandbox. The user reads it.
         """
-        order = self._order(command, network, leave_sandbox)
+        order = await threads.in_thread(lambda: self._order(command, network, leave_sandbox))
         process = self._runner.start(order, Output(MAX_OUTPUT, _Progress(ctx)))
-        try:
-            ended = await process.wait(timeout)
-        finally:
-            await process.stop()
-        return self._report(
-            order, process, None if ended else wording.timed_out(timeout, MAX_TIMEOUT)
-        )
+        late = None if await process.finish(timeout) else wording.timed_out(timeout, MAX_TIMEOUT)
+        return self._report(order, process, late)
 
     async def shell_start(
         self,
@@ -106,14 +103,14 @@ class Commands:
             leave_sandbox: As for shell.
             reason: As for shell.
         """
+        order = await threads.in_thread(lambda: self._order(command, network, leave_sandbox))
         if len(self._background) >= MAX_BACKGROUND:
             raise ToolError(
                 f"there are already {MAX_BACKGROUND} background commands; call shell_stop on one"
                 f" of: {'; '.join(self._listed())}"
             )
-        order = self._order(command, network, leave_sandbox)._replace(serves=True)
         id = f"bg-{secrets.token_hex(3)}"  # not counted, or an id from before a restart might fit
-        process = self._runner.start(order, Output(MAX_OUTPUT))
+        process = self._runner.start(order._replace(serves=True), Output(MAX_OUTPUT))
         self._background[id] = _Background(order, process)
         self._end_with(ctx.scope.stage.shared, id)
         try:
@@ -159,27 +156,25 @@ class Commands:
         await asyncio.gather(*(process.stop() for process in self._runner.running))
 
     def _order(self, command: str, network: bool, bare: bool) -> Order:
+        bare = bare and self._runner.is_sandboxed
         # With no sandbox, a program in the virtualenv must not pass for the one that was judged.
         virtualenv = not bare
         if self._runner.isolation.kind == "none":
-            plain = Judge(Policy(), self._runner.borders.root).command(command, sandboxed=False)
-            virtualenv = virtualenv and plain.verdict != "allow"
+            plain = Judge(Policy(), self._borders.root).command(command, sandboxed=False)
+            virtualenv = plain.verdict != "allow"
         return Order(command, network, False, bare, virtualenv, self._judge.secrets(command))
 
     def _report(self, order: Order, process: Process, status: str | None) -> str:
         output, hint = process.output.take(), None
         if self._runner.is_sandboxed and not order.bare:
-            borders, failed = self._runner.borders, not status and bool(process.exit_code)
+            borders, failed = self._borders, not status and bool(process.exit_code)
             online = order.network or borders.sandbox.allow_network
             hint = wording.denial(order.command, output, failed, borders.outside, online)
         lines = [output.rstrip() or "[No output.]", status or f"[Exit code {process.exit_code}.]"]
         return "\n".join([*lines, hint] if hint else lines)
 
     def _is_reachable(self, order: Order) -> bool:
-        if (
-            self._runner.isolation.kind != "bubblewrap"
-            or self._runner.borders.sandbox.allow_network
-        ):
+        if self._runner.isolation.kind != "bubblewrap" or self._borders.sandbox.allow_network:
             return True
         return self._runner.shares_loopback and not (order.bare or order.network)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from minutebook.reading import read_bytes
 from minutebook.tools.shell import places
 from minutebook.tools.shell.layout import real
 
@@ -73,12 +74,17 @@ def without_logins(settings: bytes) -> bytes:
     return b"".join(line for line in lines if not _SECRET.search(line))
 
 
+def has_no_login(file: Path) -> bool:
+    with suppress(ValueError):  # never through a link: closing the store would drop our locks on it
+        return not file.is_symlink() and without_logins(text := read_bytes(file, 2**20)) == text
+    return False
+
+
 class Private:
     """One workspace's folders. Commands write `home` and `temp`, so we never do once they exist."""
 
     def __init__(self, root: Path) -> None:
-        name = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
-        self._folder = real(places.private_folders()) / name
+        self._folder = real(places.private_folders()) / _name_for(root)
         self.home, self.temp = self._folder / "home", self._folder / "tmp"
         self.settings = self._folder / "settings"
         self.originals: dict[Path, Path] = {}  # the user's own file, for each copy in `settings`
@@ -111,12 +117,16 @@ class Private:
         has_packages = os.path.isdir(Path(site.getuserbase()) / "lib")
         return own | ({"PYTHONUSERBASE": site.getuserbase()} if has_packages else {})
 
-    def keep(self, name: str, content: bytes) -> Path:
+    def keep(self, original: Path, content: bytes) -> Path:
         """A file to show in the place of another."""
-        return _write(self._folder / name, content)
+        return _write(self._folder / _name_for(original), content)
 
     def _copy_of(self, name: str) -> Path:
         return self.settings / name.replace("/", "-")
+
+
+def _name_for(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def _write(path: Path, content: bytes) -> Path:

@@ -65,10 +65,6 @@ def private_folders() -> Path:
     return platformdirs.user_cache_path("minutebook", appauthor=False) / "workspaces"
 
 
-def store_files(store: Path) -> list[Path]:
-    return [Path(f"{store}{end}") for end in ("", "-wal", "-shm", "-journal", "-locks")]
-
-
 def toolchains() -> dict[str, str]:
     found = {}
     for name, usual in _TOOLCHAINS.items():

@@ -48,6 +48,13 @@ class Process:
             self.task.result()
         return self.task.done()
 
+    async def finish(self, seconds: float | None) -> bool:
+        """Wait, and then end it whatever happens."""
+        try:
+            return await self.wait(seconds)
+        finally:
+            await self.stop()
+
     async def stop(self) -> None:
         if self._lifeline is not None and not self._stopping:
             with suppress(OSError):

@@ -14,23 +14,24 @@ from minutebook.tools.shell.places import PRIVATE
 
 _MAX_BYTES = 2**20
 _ASSUME_UNCHANGED = 0x80
-# The lines that `git init` and `git clone` write. None of them names a program.
+# The lines that `git init`, `git clone`, gh and VS Code write. None of them names a program.
 _PLAIN_LINE = re.compile(
     rb"\s*(\[(core|user|init|extensions|submodule|lfs|(remote|branch|submodule) \"[^\"\\]*\")\]"
     rb"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
-    rb"|symlinks|objectformat|refstorage|url|fetch|remote|merge|tagopt|active|name|email) = .*)?",
+    rb"|symlinks|objectformat|refstorage|url|fetch|remote|merge|tagopt|active|name|email"
+    rb"|pushurl|promisor|partialclonefilter|rebase|gh-resolved|vscode-merge-base) = .*)?",
     re.IGNORECASE,
 )
 
 
-def top_of(root: Path) -> Path:
-    """The work tree that holds the workspace. A home that is kept in git does not count."""
-    for folder in root, *root.parents:
+def top_of(inner: Path) -> Path | None:
+    """The work tree that holds a folder. A home that is kept in git does not count."""
+    for folder in inner, *inner.parents:
         if real(Path.home()).is_relative_to(folder) or str(folder) in PRIVATE:
             break
         if folders(folder / ".git"):
             return folder
-    return root
+    return None
 
 
 def folders(dot_git: Path) -> list[Path]:

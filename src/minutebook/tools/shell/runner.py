@@ -4,23 +4,21 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from stat import S_IWOTH
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from minutebook import threads
 from minutebook.agent.tools import ToolError
+from minutebook.tools.files import Recorder
 from minutebook.tools.shell import bubblewrap, environment, places, seatbelt
 from minutebook.tools.shell.borders import Borders
 from minutebook.tools.shell.layout import Layout
 from minutebook.tools.shell.output import Output
 from minutebook.tools.shell.process import Launch, Process
 from minutebook.tools.shell.settings import Isolation
-
-if TYPE_CHECKING:
-    from minutebook.tools.files.recorder import Recorder
 
 MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 _PROBE_SECONDS = 20
@@ -39,7 +37,7 @@ class Order(NamedTuple):
 
 
 class Runner:
-    def __init__(self, borders: Borders, recorder: "Recorder | None") -> None:
+    def __init__(self, borders: Borders, recorder: Recorder | None) -> None:
         self.borders = borders
         self.running: set[Process] = set()
         self.shares_loopback = True
@@ -82,8 +80,7 @@ class Runner:
     @asynccontextmanager
     async def _launching(self, order: Order) -> AsyncIterator[Launch]:
         launch = await threads.in_thread(lambda: self._plan(order))
-        recording: AbstractAsyncContextManager[Collection[str]] = nullcontext(())
-        async with self._recorder.running() if self._recorder else recording as prefix:
+        async with self._recorder.running() if self._recorder else nullcontext(()) as prefix:
             # Inside the supervisor, which must still be able to tidy up if the recorder dies.
             yield launch._replace(argv=[*prefix, *launch.argv])
 
@@ -99,13 +96,14 @@ class Runner:
             if venv := places.virtualenv(self._root, self.borders.top):
                 path.insert(0, venv / "bin")
                 variables["VIRTUAL_ENV"] = str(venv)
+                if venv / "lib" in self.borders.python and not (bare or order.network):
+                    variables["UV_NO_SYNC"] = "1"  # it would fail
         variables["PATH"] = os.pathsep.join(map(str, path))
         argv = [self._shell, "-c", order.command]
         if bare:
             return Launch(argv, variables, self._root)
-        afterwards: Callable[[], str]
         with self._lock:
-            layout, afterwards = self.borders.draw(order.secrets, order.logins)
+            layout, afterwards = self.borders.draw(order.secrets, order.logins, order.network)
             entry = [] if online else self._enter_loopback(order.serves)
         private = self.borders.private
         variables |= private.variables()

@@ -96,11 +96,12 @@ def descendants(group: int, with_sandbox: bool) -> set[int]:
 
 def reserve(path: str) -> int | None:
     """Hold an absent name with an empty folder, for a sandbox to mount over. Git ignores those."""
+    kind = os.O_CREAT if path.endswith("-journal") else os.O_DIRECTORY  # SQLite, only empty files
     while True:
         try:
-            if not os.path.lexists(path):
+            if kind == os.O_DIRECTORY and not os.path.lexists(path):
                 os.mkdir(path)
-            held = os.open(path, os.O_DIRECTORY | os.O_NOFOLLOW)
+            held = os.open(path, kind | os.O_NOFOLLOW, 0o600)
         except (FileExistsError, FileNotFoundError):
             if not os.path.isdir(os.path.dirname(path)):
                 raise
@@ -114,11 +115,11 @@ def reserve(path: str) -> int | None:
 
 
 def release(path: str, held: int) -> None:
-    """Removing the folder would undo the mounts of other commands, so only the last one does."""
+    """Removing it would undo the mounts of other commands, so only the last one does."""
     try:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.fstat(held).st_nlink:
-            os.rmdir(path)
+            (os.rmdir if os.path.isdir(path) or os.path.getsize(path) else os.unlink)(path)
     except OSError:
         pass
     os.close(held)

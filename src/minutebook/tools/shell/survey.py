@@ -16,7 +16,8 @@ _PUBLIC = ("/usr/", "/etc/ssl/certs/")  # whatever a link to them is called
 _SETTLED_NS = 2 * 10**9  # some file systems keep times no finer
 
 # A person may let a command read what is "secret", but never what is "closed".
-Kind = Literal["git", "configuration", "socket", "secret", "closed"]
+# What is "fixed" is never written.
+Kind = Literal["git", "fixed", "socket", "secret", "closed"]
 Found = dict[Kind, list[Path]]
 
 
@@ -57,9 +58,11 @@ class Survey:
         return found
 
     def _list(self, folder: str, stamp: tuple[int, int] | None) -> _Listing:
-        listing = _Listing(stamp, [], [])
+        listing, is_within = _Listing(stamp, [], []), self._is_fixed(folder)
         with os.scandir(folder) as entries:
             for entry in entries:
+                if not is_within and self._is_fixed(entry.path):
+                    listing.found.append(("fixed", Path(entry.path)))
                 if kind := self._kind(entry):
                     listing.found.append((kind, Path(entry.path)))
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _DEPENDENCIES:
@@ -76,11 +79,13 @@ class Survey:
             is_file = os.path.isfile(entry)
             if not is_file or os.path.realpath(entry).startswith(_PUBLIC):
                 return None
-        if self._judge.may_read(name := self._name(entry.path)):
-            return "configuration" if is_file and entry.name == CONFIGURATION else None
-        if self._judge.paths([name], []).verdict == "forbid":
-            return "closed"
-        return "secret" if is_file else None
+        verdict = self._judge.verdict("read", self._name(entry.path))
+        if verdict == "allow":
+            return "fixed" if is_file and entry.name == CONFIGURATION else None
+        return "closed" if verdict == "forbid" else "secret" if is_file else None
+
+    def _is_fixed(self, path: str) -> bool:
+        return path.startswith(self._root) and self._judge.forbids_writing(self._name(path))
 
     def _name(self, path: str) -> str:
         """Above the workspace, paths are judged as the top of the repository sees them."""

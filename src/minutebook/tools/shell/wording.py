@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from minutebook.tools.shell.layout import Layout, real
+from minutebook.tools.shell.settings import Sandbox
 
 _SHELL = (
     "Run a bash command in the workspace, {root}, and get its exit code with stdout and stderr"
@@ -21,6 +22,7 @@ _SANDBOXED = (
     " An empty folder named .git or minutebook.toml is the sandbox's own: ignore it. {network}"
 )
 _OFFLINE = "There is no network, except a localhost of its own."
+_OUR_PYTHON = " The Python environment is read-only, except to a command with network=true."
 _UNSANDBOXED = " There is no sandbox, so never set network or leave_sandbox."
 _ALL_ASK = " The user must approve each command that is not plainly read-only."
 
@@ -48,12 +50,13 @@ _PATH = re.compile(r"(?<![\w.:/~])~?(?:/[\w.@+-]+)+")
 _MAX_PATHS = 50
 
 
-def describe_shell(root: Path, kind: str, writable: tuple[str, ...], online: bool) -> str:
+def describe_shell(root: Path, kind: str, sandbox: Sandbox, has_our_python: bool) -> str:
     about = _SHELL.format(root=root)
     if kind in ("external", "none"):
         return about + _UNSANDBOXED + _ALL_ASK * (kind == "none")
-    network = "It has the network." if online else _OFFLINE
-    return about + _SANDBOXED.format(more="".join(f", {p}" for p in writable), network=network)
+    more = "".join(f", {path}" for path in sandbox.allow_write)
+    network = "It has the network." if sandbox.allow_network else _OFFLINE
+    return about + _SANDBOXED.format(more=more, network=network) + _OUR_PYTHON * has_our_python
 
 
 def denial(command: str, output: str, failed: bool, layout: Layout, online: bool) -> str | None:
@@ -65,9 +68,9 @@ def denial(command: str, output: str, failed: bool, layout: Layout, online: bool
     if _DENIED.search(output):
         return (
             "[This may be the sandbox. Only the workspace, $TMPDIR and $HOME are writable. .git and"
-            " minutebook.toml are read-only, secret files such as .env are unreadable unless the"
-            " command names them and the user approves, and folders that hold any of those cannot"
-            " be moved or removed." + _ASK_TO_LEAVE
+            " minutebook.toml are read-only, as is what the policy forbids to write. Secret files"
+            " such as .env are unreadable unless the command names them and the user approves."
+            " Folders that hold any of those cannot be moved or removed." + _ASK_TO_LEAVE
         )
     for name in _PATH.findall(f"{command}\n{output}")[:_MAX_PATHS] if failed else ():
         path = real(name)
