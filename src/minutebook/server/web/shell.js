@@ -41,6 +41,7 @@ export class Shell {
   update(me, section) {
     document.body.classList.toggle("guest", !me);
     this.#signOut.hidden = !me || !saved.key();
+    this.#links.rooms.hidden = Boolean(me) && !me.rooms && !saved.rooms().length;
     for (const [name, each] of Object.entries(this.#links)) {
       each.ariaCurrent = name === (PARENT[section] ?? section) ? "page" : null;
     }

@@ -23,10 +23,8 @@ export function signIn() {
   return h(
     "div.card.signin",
     h("h1", "Sign in"),
-    h(
-      "p.muted",
-      "Open the link that the server printed, or enter its key. A room's link needs no key.",
-    ),
+    h("p.muted", "If a site or an app sent you here, sign in there and come back."),
+    h("p.muted", "If you run this server, open the link that it printed, or enter its key."),
     form(submit, "Sign in", [
       field("Server key", key),
       check("Stay signed in on this device", keep),
