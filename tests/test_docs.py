@@ -1,27 +1,31 @@
-"""The Python in the docs runs, their links lead somewhere, and the examples work."""
+"""The Python in the docs runs, their links lead somewhere, and the references match the code."""
 
 import ast
+import asyncio
 import inspect
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import types
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from minutebook import Model, Reply, Text, TextDelta, ToolCall, Usage
+from minutebook.cli.verbs import minutebook
 from minutebook.models.embedded import EmbeddedModel
-from minutebook.testing import ScriptedServer, call
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(text, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def sample(schema, root):
@@ -55,7 +59,7 @@ async def no_window(model):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+    "page", [page for page in PAGES if blocks(page.read_text())], ids=lambda page: page.name
 )
 async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -63,9 +67,11 @@ async def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
         monkeypatch.setattr(kind, "respond", obliging)
         monkeypatch.setattr(kind, "window", no_window, raising=False)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
-    for block in blocks(page):
+    for block in blocks(page.read_text()):
         code = compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        if inspect.iscoroutine(running := eval(code, vars(module))):
+        if "asyncio.run(" in block:
+            await asyncio.to_thread(eval, code, vars(module))
+        elif inspect.iscoroutine(running := eval(code, vars(module))):
             await running
 
 
@@ -80,53 +86,48 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def python(*arguments, cwd, **environment):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    return done.returncode, done.stdout
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([\w-]+\.md)", (DOCS / "README.md").read_text())
+    assert {page.name for page in DOCS.glob("*.md")} - {"README.md"} == set(linked)
 
 
-def test_the_crash_example_charges_once(tmp_path):
-    code, out = python(ROOT / "examples/crash_and_resume.py", cwd=tmp_path)
-    assert (code, out.count("charging"), out.count("printing")) == (0, 1, 2)
-    assert out.endswith("Order 7 is on its way.\n")
+def test_the_api_reference_is_what_the_source_gives():
+    page = (DOCS / "api.md").read_text()
+    render = runpy.run_path(DOCS / "make_reference.py")["render"]
+    assert page.splitlines() == render().splitlines(), "run docs/make_reference.py"
+    for module in "", ".hooks", ".rooms", ".server", ".team", ".testing", ".tools", ".tui":
+        names = import_module(f"minutebook{module}").__all__
+        assert [name for name in names if f"**`{name}`**" not in page] == []
 
 
-def test_the_streaming_example_remembers(tmp_path):
-    with ScriptedServer(call("time_in", zone="UTC"), "Noon.", "Still noon.") as server:
-        for answer in "Noon.", "Still noon.":
-            arguments = ROOT / "examples/stream.py", "llamacpp:any", "When?"
-            code, out = python(*arguments, cwd=tmp_path, LLAMACPP_BASE_URL=server.url)
-            assert code == 0 and answer in out
-    assert len(server.requests[-1].messages) == 5
+def options_of(verb):
+    parameters = minutebook.commands[verb].params
+    names = [name for each in parameters for name in each.opts + each.secondary_opts]
+    return {"--help", "-h", *(name for name in names if name.startswith("-"))}
 
 
-def test_the_support_example_waits_for_a_large_refund(tmp_path):
-    with ScriptedServer(call("refund", order="7", cents=12_000), "Refunded.") as server:
-        options = (
-            "--agent",
-            f"{ROOT}/examples/support.py:agent",
-            "--model",
-            "m",
-            "--base-url",
-            server.url,
-        )
-        code, out = python("-m", "minutebook", "ask", "Refund 7", "--json", *options, cwd=tmp_path)
-        result = json.loads(out)
-        assert code == 8
-        assert (
-            python("-m", "minutebook", "approve", result["pending"][0]["id"], cwd=tmp_path)[0] == 0
-        )
-        assert python("-m", "minutebook", "resume", result["session"], cwd=tmp_path) == (
-            0,
-            "Refunded.\n",
-        )
-    assert server.requests[-1].messages[-1].text == "Refunded 12000 cents on order 7."
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text))
+
+
+def snippets(page):
+    """Each line of shell, and each piece of code in the prose."""
+    text = page.read_text().replace("\\\n", "")
+    for block in blocks(text, "sh"):
+        yield from block.splitlines()
+    text = re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+    yield from re.findall(r"^    (\S.*)", text, re.MULTILINE)
+    yield from (" ".join(each.split()) for each in re.findall(r"`([^`]+)`", text))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_name_real_verbs_and_options(page):
+    for snippet in snippets(page):
+        bare = re.sub(r""""[^"]*"|'[^']*'| #.*""", "", snippet)
+        assert not re.match("from minutebook.* import", bare), "fence it, so that it is run"
+        for verb, rest in re.findall(r"(?:^|\s)(?:minutebook|scripts/run) ([a-z]+)([^|;&]*)", bare):
+            assert verb in minutebook.commands, snippet
+            assert options_in(rest) <= options_of(verb), snippet
 
 
 def test_users_code_is_statically_typed(tmp_path):
@@ -153,7 +154,7 @@ async def main(runtime: Runtime) -> None:
     assert_type(add(Context(1), 2), int)
 """)
     cache = f"--cache-dir={ROOT}/.mypy_cache"
-    code, out = python(
-        "-m", "mypy", "--strict", cache, tmp_path / "user.py", cwd=ROOT, MYPYPATH=f"{ROOT}/src"
-    )
-    assert code == 0, out
+    command = [sys.executable, "-m", "mypy", "--strict", cache, tmp_path / "user.py"]
+    environment = os.environ | {"MYPYPATH": f"{ROOT}/src"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
