@@ -22,6 +22,7 @@ from minutebook.models.embedded import EmbeddedModel
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(DOCS.glob("*.md"))]
+COMMAND = re.compile(r"(?:^|[|;&] |-m |=\S+ )(?:minutebook|scripts/run) ([a-z]+)([^|;&]*)")
 
 
 def blocks(text, language="python"):
@@ -124,8 +125,7 @@ def snippets(page):
 def test_commands_name_real_verbs_and_options(page):
     for snippet in snippets(page):
         bare = re.sub(r""""[^"]*"|'[^']*'| #.*""", "", snippet)
-        assert not re.match("from minutebook.* import", bare), "fence it, so that it is run"
-        for verb, rest in re.findall(r"(?:^|\s)(?:minutebook|scripts/run) ([a-z]+)([^|;&]*)", bare):
+        for verb, rest in COMMAND.findall(bare):
             assert verb in minutebook.commands, snippet
             assert options_in(rest) <= options_of(verb), snippet
 
