@@ -45,7 +45,7 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes | str) -> T:
         except msgspec.ValidationError:
             raise
         except ValueError:
-            value: T = msgspec.convert(json.loads(data), decoder.type)
+            value: T = msgspec.convert(json.loads(data), decoder.type, str_keys=True)
             return value
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None

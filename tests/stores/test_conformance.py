@@ -190,7 +190,7 @@ async def test_odd_text_survives_a_run_and_a_move_there_and_back(runtime, other)
     def look(text: str) -> str:
         return ODD
 
-    agent = Agent("a", ScriptedModel(call("look", text="\0"), ODD), instructions="\0", tools=[look])
+    agent = Agent("a", ScriptedModel(call("look", text="\0"), ODD), instructions=ODD, tools=[look])
     lead = Agent("lead", ScriptedModel(call("a", task="go"), ODD), tools=[agent])
     await runtime.session(lead, "s", metadata={ODD: ODD}).run(ODD)
     lines = [line async for line in other.export("s")]

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from minutebook.models.protocol import Emit, ModelSpec, Reply, Request
-from minutebook.models.settings import Settings
+from minutebook.models.settings import read_options
 from minutebook.testing.script import Script, Turn, deltas
 
 
@@ -16,7 +16,7 @@ class ScriptedModel(Script):
 
     def __init__(self, *turns: Turn, name: str = "scripted", **settings: Any) -> None:
         super().__init__(turns)
-        self.spec = ModelSpec(name, settings=Settings(**settings))
+        self.spec = ModelSpec(name, settings=read_options(settings))
 
     async def respond(self, request: Request, emit: Emit) -> Reply:
         reply = await self.play(request)
