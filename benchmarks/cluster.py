@@ -71,16 +71,31 @@ def cpu(pid: int, tree: bool) -> float:
         return cpu(pid, tree)
 
 
-async def batch(runtime: Runtime, sessions: int, rounds: int, pids: dict[str, int]) -> Counter:
-    """CPU milliseconds for each session, by process."""
+async def is_busy(pid: int) -> bool:
+    before = cpu(pid, tree=False)
+    await asyncio.sleep(0.5)
+    return cpu(pid, tree=False) - before > 0.015
+
+
+async def batch(
+    runtime: Runtime, sessions: int, rounds: int, pids: dict[str, int], follow: bool
+) -> Counter:
+    """CPU milliseconds for each session, by process. Unless they `follow`, callers only send."""
     prompt, bench = Script(rounds=rounds, latency_ms=50).prompt, agent()
     before = {name: cpu(pid, name == "PostgreSQL") for name, pid in pids.items()}
     began = time.perf_counter()
-    results = await asyncio.gather(*(runtime.session(bench).run(prompt) for _ in range(sessions)))
+    handles = [runtime.session(bench) for _ in range(sessions)]
+    await asyncio.gather(*(each.run(prompt) if follow else each.send(prompt) for each in handles))
+    for each in () if follow else handles:
+        while (await each.info()).status in ("queued", "running", "unfinished"):
+            await asyncio.sleep(0.1)
     seconds = time.perf_counter() - began
-    assert all(each.status == "completed" and each.rounds == rounds + 1 for each in results)
-    await asyncio.sleep(2)  # the workflows end after their callers have heard
+    if temporal := pids.get("Temporal"):  # the workflows end after their callers have heard
+        while await is_busy(temporal):
+            pass
     used = {name: cpu(pid, name == "PostgreSQL") - before[name] for name, pid in pids.items()}
+    for result in await asyncio.gather(*(each.resume() for each in handles)):
+        assert (result.status, result.rounds) == ("completed", rounds + 1)
     per_session = {f"{name} CPU ms/session": each * 1e3 / sessions for name, each in used.items()}
     return Counter({**per_session, "sessions/s": sessions / seconds})
 
@@ -88,12 +103,15 @@ async def batch(runtime: Runtime, sessions: int, rounds: int, pids: dict[str, in
 async def measure(
     store: str, temporal: str | None, pids: dict[str, int], args: argparse.Namespace
 ) -> dict[int, dict[str, float]]:
-    medians = {}
+    medians, follow = {}, args.follow or not temporal
     async with Runtime(store, temporal=temporal) as runtime:
-        await batch(runtime, args.sessions, 1, pids)
+        await batch(runtime, args.sessions // 4, 1, pids, follow)
         gc.freeze()  # as the command line does
         for rounds in args.rounds:
-            runs = [await batch(runtime, args.sessions, rounds, pids) for _ in range(args.repeats)]
+            runs = [
+                await batch(runtime, args.sessions, rounds, pids, follow)
+                for _ in range(args.repeats)
+            ]
             medians[rounds] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
     return medians
 
@@ -155,6 +173,7 @@ async def main() -> None:
     parser.add_argument("--rounds", type=int, nargs="*", default=[5, 50])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--takeovers", type=int, default=3)
+    parser.add_argument("--follow", action="store_true", help="callers wait with `run`")
     args = parser.parse_args()
     with (
         Postgres(durable=True) as postgres,
@@ -165,7 +184,7 @@ async def main() -> None:
         if args.rounds:
             await compare(postgres, temporal, args)
         for how in (signal.SIGKILL, signal.SIGSTOP) if args.takeovers else ():
-            waits = [3.5 * n / args.takeovers for n in range(args.takeovers)]  # across a heartbeat
+            waits = [3.25 * n / args.takeovers for n in range(args.takeovers)]  # across a heartbeat
             seconds = [await takeover(postgres.url(), temporal, how, wait) for wait in waits]
             figures = {"s, median": statistics.median(seconds), "s, slowest": max(seconds)}
             show(f"takeover after {how.name}", figures)

@@ -26,7 +26,7 @@ FAILURES = (RPCError, RuntimeError)  # the second is how the SDK says that it ca
 RPC_TIMEOUT = timedelta(seconds=10)
 _AT_A_TIME = 32
 _SWEPT_AT_A_TIME = 5000
-_SWEEP_AGAIN_SECONDS = 60
+_SWEEP_AGAIN_SECONDS = 15
 _LAST_WAKES_SECONDS = 3
 _NO_WORKER_SECONDS = 10
 _MARKER = "\tstore"  # no caller can name it, and no listing shows a session that has a parent
@@ -78,16 +78,24 @@ class Waker:
             await asyncio.sleep(1)
 
     async def wake_due(self, names: Collection[str]) -> None:
-        """One that was woken and has not moved is waiting for a worker, and is left for a while."""
+        """Those that only wait for a worker are left alone, or a backlog would feed itself."""
         now = time.time()
         self._swept = {place: until for place, until in self._swept.items() if until > now}
         for id in await self._store.due(names, now, _SWEPT_AT_A_TIME):
             info = await self._store.get(id)
             if not info or abs(now - info.updated_at) < 1 or (info.uid, info.head) in self._swept:
                 continue
-            if not await asyncio.shield(self.wake(info, is_current=True)):
+            is_seen_to = await self._is_in_hand(info.uid)
+            if not (is_seen_to or await asyncio.shield(self.wake(info, is_current=True))):
                 return
             self._swept[info.uid, info.head] = now + _SWEEP_AGAIN_SECONDS
+
+    async def _is_in_hand(self, uid: str) -> bool:
+        with suppress(*FAILURES):
+            handle = self.client.get_workflow_handle(f"{self.queue}/{uid}")
+            found = (await handle.describe(rpc_timeout=RPC_TIMEOUT)).raw_description
+            return bool(found.pending_activities) or found.HasField("pending_workflow_task")
+        return False
 
     async def _wake(self, session: SessionInfo, is_current: bool) -> bool:
         async with self._turns:

@@ -19,7 +19,7 @@ from minutebook.errors import MinutebookError, describe
 
 logger = logging.getLogger("minutebook")
 
-HEARTBEAT_SECONDS = 3.5  # each is a write in Temporal, and most of its load
+HEARTBEAT_SECONDS = 3.25  # each is a write in Temporal, and most of its load
 _ANNOUNCE_SECONDS = 30
 _STOP_SECONDS = 5
 # A heartbeat says in which attempt the driver was last heard from. This is "whichever it is now".
@@ -60,7 +60,7 @@ class Worker:
             workflows=[workflows.SessionWorkflow, workflows.SweepWorkflow],
             activities=[self._wake_due],
             no_remote_activities=True,
-            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             debug_mode=True,  # on the loop itself: a thread that it starves counts as deadlocked
         )
         for queue in {workflows.queue_for(self._waker.queue, name) for name in self._names}:

@@ -13,7 +13,7 @@ from temporalio.exceptions import ActivityError
 SESSION, SWEEP, DRIVE, WAKE_DUE = (
     f"minutebook.{name}" for name in ("session", "sweep", "drive", "wake_due")
 )
-HEARTBEAT_TIMEOUT = timedelta(seconds=5.5)  # two of them make a frozen worker's takeover
+HEARTBEAT_TIMEOUT = timedelta(seconds=5)  # two of them make a frozen worker's takeover
 TASK_TIMEOUT = timedelta(seconds=5)  # for a step of a workflow that a frozen worker was handed
 SWEEP_SECONDS = 2
 NAMES_KEPT_SECONDS = 300
