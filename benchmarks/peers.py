@@ -49,6 +49,7 @@ ENV = {
 class Peer:
     name: str  # DRIVER or DRIVER:VARIANT
     venvs: Path
+    stock_http: bool = False
 
     @property
     def driver(self) -> str:
@@ -61,7 +62,7 @@ class Peer:
     def install(self) -> None:
         subprocess.run(["uv", "venv", "--python", "3.11", self.venv], check=True)
         command = ["uv", "pip", "install", "--compile-bytecode", "--python", str(self.venv)]
-        subprocess.run([*command, *REQUIREMENTS[self.driver]], check=True)
+        subprocess.run([*command, "aiohttp", *REQUIREMENTS[self.driver]], check=True)
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Trial:
         command = [str(self.peer.venv / "bin/python"), "-m", f"drivers.{self.peer.driver}", *args]
         command += ["--url", f"http://127.0.0.1:{self.port}/v1", "--dir", str(self.dir)]
         command += ["--variant", self.peer.name.partition(":")[2]]
+        command += ["--stock-http"] * self.peer.stock_http
         env, pipe = {**ENV, "HOME": str(self.dir)}, subprocess.PIPE
         return subprocess.Popen(command, cwd=HERE, env=env, text=True, stdout=pipe, stderr=pipe)
 

@@ -49,10 +49,13 @@ async def autogen(url: str, folder: str, turns: int, window: int) -> AsyncIterat
     from autogen_agentchat.messages import ModelClientStreamingChunkEvent, TextMessage
     from autogen_agentchat.teams import RoundRobinGroupChat
     from autogen_ext.models.openai import OpenAIChatCompletionClient
+    from openai import DefaultAioHttpClient
 
     abilities = dict.fromkeys(["vision", "function_calling", "json_output"], False)
     info = {**abilities, "structured_output": False, "family": "unknown"}
-    client = OpenAIChatCompletionClient(model="fast", base_url=url, api_key="-", model_info=info)
+    client = OpenAIChatCompletionClient(
+        model="fast", base_url=url, api_key="-", model_info=info, http_client=DefaultAioHttpClient()
+    )
     bots = [
         AssistantAgent(n, client, system_message=PROMPT, model_client_stream=True) for n in BOTS
     ]

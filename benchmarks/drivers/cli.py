@@ -75,6 +75,8 @@ async def run(opener: Opener, args: argparse.Namespace) -> Result:
     store: Path = args.dir / "store"
     store.mkdir(parents=True, exist_ok=True)
     setup = Setup(args.url, "fast", store, args.variant)
+    # A process that makes only a request or two is faster without the import.
+    setup.aiohttp = args.warm and not args.stock_http
     if args.workload != "timed":
         setup.model, setup.ledger = "audit", args.dir / "ledger"
     async with asynccontextmanager(opener)(setup) as runtime:
@@ -103,6 +105,7 @@ def main(opener: Opener) -> None:
     parser.add_argument("--script", default=Script().prompt)
     parser.add_argument("--sessions", type=int, default=1)
     parser.add_argument("--warm", action="store_true")
+    parser.add_argument("--stock-http", action="store_true")
     result = asyncio.run(run(opener, parser.parse_args()))
     result["rss_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(json.dumps(result))
