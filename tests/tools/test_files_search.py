@@ -61,11 +61,14 @@ async def test_grep_patterns(desk):
         (grep("one", glob="*.txt"), "b.txt:1:one"),
         (grep("one", path="a.py"), "a.py:1:one"),
         (grep("needle|-v"), f"min.js:1:[…]{'x' * 99}needle{'y' * 295}[…]\nmin.js:2:-v"),
+        (grep(r"\w+ree|\d+x"), "a.py:3:three"),
+        (grep(r".*Two\("), "a.py:2:Two(2)"),
         (grep("-v"), "min.js:2:-v"),
     ]
     assert await desk.do(*[each for each, _ in cases]) == [told for _, told in cases]
     invalid, lines = await desk.do(grep("Two("), grep("one\nTwo"))
     assert "missing closing parenthesis" in invalid and "within each line" in lines
+    assert "within each line" in await desk.do(grep(r"one\nTwo", path="a.py"))
 
 
 async def test_ignored_files_with_or_without_a_repository(desk):

@@ -24,6 +24,7 @@ SECONDS = 20
 _WIDTH = 400  # bytes shown of a line
 _NARROW = "Give a narrower pattern or path."
 _IGNORED = "What .gitignore leaves out was passed over: include_ignored takes it in."
+_ONE_LINE = "A pattern is matched within each line, so it cannot find a newline."
 _UNSEARCHED = "Binary files, links and files that may hold secrets are never searched."
 
 Matches = dict[str, dict[int, tuple[int, bytes]]]  # by path and line: the column and the text
@@ -54,9 +55,9 @@ class Search:
     ) -> str:
         _check(pattern)
         if "\n" in pattern:
-            raise ToolError("a pattern is matched within each line, so it cannot hold a newline.")
-        if "-P" in flags:  # so that ^ and $ see neither a byte order mark nor a carriage return
-            pattern = "(*ANYCRLF)" * ("$" in pattern) + re.sub(r"^\^", "^(?:\ufeff)?", pattern)
+            raise ToolError(_ONE_LINE)
+        if "-P" in flags:
+            pattern = _for_lines(pattern)
         if not self._tree.searchable(self._tree.resolve(path)):
             raise ToolError(f"{path} may hold secrets, so it is not searched. Use read_file.")
         async with self._place(path, glob, ignored) as place:
@@ -66,7 +67,8 @@ class Search:
         limit = MAX_PATHS if "-l" in flags else None
         if found := await threads.in_thread(lambda: _bounded(lines, limit, note)):
             return found
-        return f"No matches. {_UNSEARCHED} {_IGNORED * (not place.include_ignored)}".strip()
+        hints = [_ONE_LINE] * ("\\n" in pattern) + [_IGNORED] * (not place.include_ignored)
+        return " ".join(["No matches.", _UNSEARCHED, *hints])
 
     @asynccontextmanager
     async def _place(self, path: str, glob: str, include_ignored: bool) -> AsyncIterator[Place]:
@@ -172,6 +174,15 @@ async def _in_time() -> AsyncIterator[None]:
 def _check(pattern: str) -> None:
     if len(pattern) > MAX_PATTERN or re.search("[\0\ud800-\udfff]", pattern):
         raise ToolError(f"a pattern may have up to {MAX_PATTERN} characters, and no NUL.")
+
+
+def _for_lines(pattern: str) -> str:
+    # A repeat at the start finds no other lines, and is tried anew at each character.
+    pattern = re.sub(
+        r"^(\\[wsdS]|\.)(?:\*|(\+))(?=[\w (\[\\])", lambda m: m[1] * bool(m[2]), pattern
+    )
+    # So that ^ and $ see neither a byte order mark nor a carriage return.
+    return "(*ANYCRLF)" * ("$" in pattern) + re.sub(r"^\^", "^(?:\ufeff)?", pattern)
 
 
 def _specs(glob: str) -> list[str]:
