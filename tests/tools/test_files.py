@@ -13,7 +13,7 @@ from support import Latch, entries, interrupt, results
 
 from minutebook import Agent, Image, Runtime, ToolFinished
 from minutebook.testing import ScriptedModel, call
-from minutebook.tools.files import Files
+from minutebook.tools.files import Files, Tree
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -24,13 +24,13 @@ class Desk:
     def __init__(self, runtime, root, recorder=None):
         root.mkdir(parents=True, exist_ok=True)
         self.runtime, self.root = runtime, root
-        self.files = Files(
-            root,
-            recorder=recorder,
+        tree = Tree(
+            root.resolve(),
             hidden=lambda path: path.name == "private",
             protected=lambda path: path.name == ".git",
             reading=lambda path: "ask" if path.endswith(".env") else "allow",
         )
+        self.files = Files(tree, recorder)
 
     def put(self, files):
         for name, data in files.items():

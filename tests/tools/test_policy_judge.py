@@ -14,7 +14,7 @@ def root(tmp_path_factory):
     for name in (
         *("a.py", "b.py", "uv.lock", ".env", ".env.local", ".env.example", "server.key"),
         *("src/c.py", "api/.env", "private/plan.md", "old/.env/bin/python", "flags/-o"),
-        "../outside.txt",
+        *("../outside.txt", "../.env"),
     ):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
@@ -166,10 +166,12 @@ def test_naming_a_secret_asks_and_uncovers_just_that(root, misjudged):
         "cat ../.env": [f"{root.parent}/.env"],
     }.items():
         ruling = judge.command(command, sandboxed=True)
-        assert (ruling.verdict, judge.secrets(command)) == ("ask", secrets), command
+        assert (ruling.verdict, judge.secrets(command, ruling.reason)) == ("ask", secrets), command
         assert all(f"`{secret}`" in ruling.reason for secret in secrets)
-    assert judge.secrets("cat * .env.example $f") == []
-    assert Judge(Policy(forbid=["read:.env"]), root).secrets("cat .env") == []
+    named = judge.command("cat .env", sandboxed=True).reason
+    assert judge.secrets("cat .env server.key", named) == [".env"]
+    assert judge.secrets("cat * .env.example $f", named) == []
+    assert Judge(Policy(forbid=["read:.env"]), root).secrets("cat .env", named) == []
     assert not misjudged("ask", ["echo A=1 >> .env", "echo > new.pem", "cat a.py > innocent"])
     assert not misjudged("allow", ["cat .env.local"], allow=["read:.env.local"])
     assert not misjudged("ask", ["cat .env"], allow=["cat", "write:.env"])

@@ -24,7 +24,7 @@ from tools.workspaces import (
     write,
 )
 
-from minutebook import Runtime, ToolError
+from minutebook import Ruling, Runtime, ToolError
 from minutebook.testing import call
 from minutebook.tools import Policy, Sandbox, Workspace
 
@@ -226,11 +226,24 @@ async def test_a_projects_npm_settings_are_hidden_only_if_they_hold_a_login(root
     assert await output(workspace, command, network=True) == "save-exact=true\n_authToken=hush\n"
 
 
-async def test_a_link_made_earlier_in_the_reply_uncovers_no_secret(runtime, root):
-    commands = "ln -s $(echo .e)nv alias", "cat alias"
-    calls = [call("shell", command=each) for each in commands]
-    run = await Run.of(runtime, [Workspace(write(root, {".env": "hush"}))], *calls)
-    assert run.result.status == "waiting"
+@pytest.mark.parametrize(
+    ("target", "made", "told"),
+    [
+        (".env", call("shell", command="cat alias"), "denied"),
+        ("a.txt", call("write_file", path="alias", content=""), "protected"),
+    ],
+)
+async def test_a_link_laid_after_the_ruling_gains_nothing(runtime, root, target, made, told):
+    def lay(arguments):
+        (root / "alias").symlink_to(target)
+        return Ruling("allow", "it stands in for a background command")
+
+    class Raced(Workspace):
+        async def tools(self, ctx):
+            return [tool.ruled_by(lay) for tool in await super().tools(ctx)]
+
+    workspace = Raced(write(root, {".env": "hush"}), policy=Policy(forbid=["write:a.txt"]))
+    assert told in (await Run.of(runtime, [workspace], made)).shown[0]
 
 
 async def test_our_process_cannot_be_seen(root, monkeypatch):

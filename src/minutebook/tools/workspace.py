@@ -12,7 +12,7 @@ from minutebook.agent.tools import Ruling, Tool, Toolset
 from minutebook.errors import ConfigError
 from minutebook.journal.sqlite.connection import MEMORY
 from minutebook.models.errors import unknown_name
-from minutebook.tools.files import Files, Recorder
+from minutebook.tools.files import Files, Recorder, Tree
 from minutebook.tools.policy import Judge, Policy
 from minutebook.tools.shell.borders import Borders
 from minutebook.tools.shell.commands import Commands
@@ -59,13 +59,9 @@ class Workspace(Toolset):
         self._check(sandbox)
         self._runner = Runner(self._borders, recorder)
         self._commands = Commands(self._runner, self._judge)
-        self.files = Files(
-            self.root,
-            recorder=recorder,
-            hidden=self._borders.is_hidden,
-            protected=self._borders.is_protected,
-            reading=partial(self._judge.verdict, "read"),
-        )
+        reading = partial(self._judge.verdict, "read")
+        tree = Tree(self.root, self._borders.is_hidden, self._borders.is_protected, reading)
+        self.files = Files(tree, recorder)
         self._names = READING if read_only else (*self.files.tools, *COMMANDS)
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool[..., Any]]:

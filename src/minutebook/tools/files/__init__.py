@@ -2,5 +2,6 @@
 
 from minutebook.tools.files.recorder import Recorder
 from minutebook.tools.files.tools import Files
+from minutebook.tools.files.tree import Tree
 
-__all__ = ["Files", "Recorder"]
+__all__ = ["Files", "Recorder", "Tree"]

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
@@ -24,27 +23,10 @@ _WRITERS = "write_file", "edit_file", "apply_patch"
 
 
 class Files:
-    """The tools for one folder. Sessions that share them take turns at each file.
+    """The tools for one folder. Sessions that share them take turns at each file."""
 
-    Args:
-        root: The folder, which no path can leave.
-        recorder: It hears of each write.
-        hidden: Which files are never read, listed or searched.
-        protected: Which files are never written.
-        reading: The policy's verdict on reading a path from the root.
-    """
-
-    def __init__(
-        self,
-        root: Path,
-        *,
-        recorder: Recorder | None = None,
-        hidden: Callable[[Path], bool],
-        protected: Callable[[Path], bool],
-        reading: Callable[[str], str],
-    ) -> None:
-        self._tree = Tree(root, hidden, protected, reading)
-        self._recorder = recorder
+    def __init__(self, tree: Tree, recorder: Recorder | None = None) -> None:
+        self._tree, self._recorder = tree, recorder
         self._search = Search(self._tree)
         self._seen = seen.Seen()
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()

@@ -9,6 +9,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,18 +29,12 @@ class Found(NamedTuple):
     attributes: dict[str, bytes]
 
 
+@dataclass(frozen=True)
 class Tree:
-    def __init__(
-        self,
-        root: Path,
-        hidden: Callable[[Path], bool],
-        protected: Callable[[Path], bool],
-        reading: Callable[[str], str],
-    ) -> None:
-        self.root = root.resolve()
-        self.reading = reading
-        self._hidden = hidden
-        self._protected = protected
+    root: Path  # with no link in it
+    hidden: Callable[[Path], bool]  # never read, listed or searched
+    protected: Callable[[Path], bool]  # never written
+    reading: Callable[[str], str]  # the policy's verdict on a path from the root
 
     def names(self, path: str) -> tuple[str, str]:
         """The path from the root: as given, and with links resolved. Either may lead outside."""
@@ -61,7 +56,7 @@ class Tree:
         names = {given, real, real.casefold()}
         if any(map(self.is_hidden, names)):
             raise ToolError(f"{path} is private, and no tool can read or change it.")
-        if writing and any(self._holds(self._protected, name) for name in names):
+        if writing and any(self._holds(self.protected, name) for name in names):
             raise ToolError(f"{path} is protected: you may read it, but not change it.")
         # The link may have led somewhere harmless when the policy allowed this call.
         if real != given and not self.searchable(real):
@@ -74,7 +69,7 @@ class Tree:
         return self.reading(path) == "allow"
 
     def is_hidden(self, path: str) -> bool:
-        return self._holds(self._hidden, path)
+        return self._holds(self.hidden, path)
 
     @contextmanager
     def parent(self, path: str, made: list[str] | None = None) -> Iterator[tuple[int, str]]:

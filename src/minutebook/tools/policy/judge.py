@@ -20,9 +20,6 @@ _MAX_LOOKUPS = 5000
 class Judge:
     """It only judges text, and runs nothing. It looks at the workspace for links and globs.
 
-    The sandbox hides each file for which `may_read` is false. Once a command has passed its gate,
-    show it those in `secrets(command)`, and no others: its ruling asked for just these, by name.
-
     The reason for a question is the key of its grant, so it always ends with the whole command.
     """
 
@@ -54,9 +51,9 @@ class Judge:
             return ruling
         return Ruling("ask", f"{ruling.reason}: {_quote(command)}")
 
-    def secrets(self, command: str) -> list[str]:
-        """The paths that the command names, and may read only if approved."""
-        asked = {path for path, _ in self._on_files(parse(command)) if path}
+    def secrets(self, command: str, reason: str) -> list[str]:
+        """What the command may read once it is approved for this reason, which names each."""
+        asked = {path for path, x in self._on_files(parse(command)) if path and x.reason in reason}
         return sorted(path for path in asked if self.verdict("read", path) == "ask")
 
     def paths(self, reads: Sequence[str], writes: Sequence[str]) -> Ruling:
@@ -144,9 +141,7 @@ class Judge:
             return there
         # A secret that is not there cannot be read, and a word such as item.key may be code.
         is_moot = access == "read" and named.matches(word, folders[0]) is not None
-        return [x for x in found if not is_moot or x[0] == "/" or self._paths.rule(access, x)[1]][
-            -1:
-        ]
+        return [x for x in found if not is_moot or self._paths.rule(access, x)[1]][-1:]
 
     def _resolved(self, folder: str, name: str) -> list[str]:
         path = os.path.join(folder, name)

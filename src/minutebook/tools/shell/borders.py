@@ -1,6 +1,5 @@
 """What one workspace's commands may see and change."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -10,12 +9,12 @@ from pathlib import Path
 
 from minutebook.agent.tools import ToolError
 from minutebook.tools.policy import Judge
-from minutebook.tools.shell import environment, own_code, places, repositories, wording
+from minutebook.tools.shell import environment, own_code, places, repositories
+from minutebook.tools.shell.disarming import Known
 from minutebook.tools.shell.layout import Layout, real
 from minutebook.tools.shell.settings import Sandbox
 from minutebook.tools.shell.survey import Found, Survey
 
-logger = logging.getLogger("minutebook")
 MAX_GUARDED = 1000
 _BESIDE_A_STORE = "", "-wal", "-shm", "-journal", "-locks"
 
@@ -33,7 +32,7 @@ class Borders:
         self.top = repositories.top_of(root) or root
         self.python = [] if read_only else own_code.secure(root)
         self.private = environment.Private(root)
-        self._survey = Survey(self.top, root, judge)
+        self._judge, self._survey = judge, Survey(self.top, root, judge)
         self._hidden = frozenset(map(real, [*places.credentials(), *places.own_data()]))
         self._reserved = [root / ".git", root / places.CONFIGURATION]
         self._reserved += map(real, [places.own_configuration(), *places.own_data()])
@@ -49,9 +48,10 @@ class Borders:
         return path in self._hidden
 
     def is_protected(self, path: Path) -> bool:
-        path = self.root / path
-        names = map(str.casefold, Path(os.path.relpath(path, self.root)).parts)
-        if self.read_only or not {".git", places.CONFIGURATION}.isdisjoint(names):
+        name = os.path.relpath(path, self.root)
+        if self.read_only or self._judge.forbids_writing(name):
+            return True
+        if not {".git", places.CONFIGURATION}.isdisjoint(name.casefold().split("/")):
             return True
         guarded = [*map(real, self._reserved), *self._protected, *self.python]
         guarded += repositories.folders(self.top / ".git")
@@ -106,24 +106,22 @@ class Borders:
                 layout.show(path)
         if logins:
             layout.swaps |= self.private.originals
-        approved = [real(self.root / name) for name in shown]
+        approved = [self.root / name for name in shown]  # links may have changed since
         # npm needs a project's settings. Most hold no login.
         for path in (each for each in found["secret"] if each.name == ".npmrc"):
             if (logins and not path.is_symlink()) or environment.has_no_login(path):
                 approved.append(path)
         self._hide(layout, found, approved)
-        trusted = [folder for path in found["git"] for folder in repositories.folders(path)]
-        known = {path: _identity(path) for path in found["git"] if not _is_marker(path)}
+        known = Known(self.root, found["git"])
         for path in self._reserved:
             layout.protect(path, reserve=not os.path.isfile(path))
         beside = [path / ".git" for path, access in layout.rules.items() if access == "write"]
-        for path in [*self._protected, *found["fixed"], *trusted, *known, *beside]:
-            layout.protect(path)
-        for path in [] if installs else self.python:
+        fixed = [*self._protected, *found["fixed"], *known.folders, *known.entries, *beside]
+        for path in fixed if installs else fixed + self.python:
             layout.protect(path)
         if git and layout.access(git[0]) != "hide":
-            self._swap_git_files(layout, git, trusted)
-        return layout, lambda: self._disarm(known, trusted)
+            self._swap_git_files(layout, git, known.folders)
+        return layout, lambda: "".join(known.disarm(self._survey.take()["git"]))
 
     def _hide(self, layout: Layout, found: Found, approved: list[Path]) -> None:
         secrets = [x for x in found["secret"] if not any(map(real(x).is_relative_to, approved))]
@@ -148,30 +146,3 @@ class Borders:
             with suppress(OSError):  # CI systems leave a token there, also for each submodule
                 if (clean := environment.without_logins(text := config.read_bytes())) != text:
                     layout.swaps[config] = self.private.keep(config, clean)
-
-    def _disarm(self, known: dict[Path, object], trusted: list[Path]) -> str:
-        notes, old = "", set(known.values())
-        for path in self._survey.take()["git"]:
-            # A new .git at the top is the user's, unless it was a link, which no mount guards.
-            was_open = path.parent != self.root or isinstance(known.get(path), str)
-            is_new = was_open and self.root in path.parents and _identity(path) not in old
-            if is_new and (renamed := repositories.disarm(path, trusted)):
-                logger.warning(
-                    "%r appeared during a command, and could run programs: it is now %s",
-                    str(path),
-                    renamed.name,
-                )
-                notes += wording.disarmed(path.relative_to(self.root), renamed.name)
-        return notes
-
-
-def _is_marker(dot_git: Path) -> bool:
-    """uv leaves empty ones in its cache, and git takes no notice of them."""
-    return dot_git.is_file() and not dot_git.stat().st_size
-
-
-def _identity(path: Path) -> object:
-    try:
-        return str(real(path)) if path.is_symlink() else path.stat().st_ino
-    except OSError:
-        return None

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from minutebook import threads
 from minutebook.agent.context import Context
+from minutebook.agent.entries import Ruled
 from minutebook.agent.tools import Ruling, Tool, ToolError
 from minutebook.models.protocol import Shared
 from minutebook.tools.policy import Judge, Policy
@@ -78,7 +79,7 @@ class Commands:
             leave_sandbox: A last resort: ask the user to run it with no sandbox and no virtualenv.
             reason: Why it needs network or leave_sandbox. The user reads it.
         """
-        order = await threads.in_thread(lambda: self._order(command, network, leave_sandbox))
+        order = await self._order(ctx, command, network, leave_sandbox)
         process = self._runner.start(order, Output(MAX_OUTPUT, _Progress(ctx)))
         late = None if await process.finish(timeout) else wording.timed_out(timeout, MAX_TIMEOUT)
         return self._report(order, process, late)
@@ -103,7 +104,7 @@ class Commands:
             leave_sandbox: As for shell.
             reason: As for shell.
         """
-        order = await threads.in_thread(lambda: self._order(command, network, leave_sandbox))
+        order = await self._order(ctx, command, network, leave_sandbox)
         if len(self._background) >= MAX_BACKGROUND:
             raise ToolError(
                 f"there are already {MAX_BACKGROUND} background commands; call shell_stop on one"
@@ -155,14 +156,16 @@ class Commands:
         self._background.clear()
         await asyncio.gather(*(process.stop() for process in self._runner.running))
 
-    def _order(self, command: str, network: bool, bare: bool) -> Order:
+    async def _order(self, ctx: Context[Any], command: str, network: bool, bare: bool) -> Order:
         bare = bare and self._runner.is_sandboxed
         # With no sandbox, a program in the virtualenv must not pass for the one that was judged.
         virtualenv = not bare
         if self._runner.isolation.kind == "none":
-            plain = Judge(Policy(), self._borders.root).command(command, sandboxed=False)
-            virtualenv = plain.verdict != "allow"
-        return Order(command, network, False, bare, virtualenv, self._judge.secrets(command))
+            plain = Judge(Policy(), self._borders.root).command
+            virtualenv = (await threads.call(plain, command, sandboxed=False)).verdict != "allow"
+        reason = await _question(ctx)
+        shown = await threads.call(self._judge.secrets, command, reason) if reason else ()
+        return Order(command, network, False, bare, virtualenv, shown)
 
     def _report(self, order: Order, process: Process, status: str | None) -> str:
         output, hint = process.output.take(), None
@@ -196,6 +199,16 @@ class Commands:
             runtime.push_async_callback(lambda: asyncio.gather(*map(self._end, ids)))
         ids.intersection_update(self._background)
         ids.add(id)
+
+
+async def _question(ctx: Context[Any]) -> str:
+    """What the gate asked about this call, if anything. Judged again, it could name more."""
+    scope, reason = ctx.scope, ""
+    async for page in scope.view.read(max(scope.current.reply, scope.run), scope.view.head):
+        for each in page:
+            if isinstance(each, Ruled) and ctx.call_key == f"{scope.view.session.uid}-{each.call}":
+                reason = each.reason if each.verdict == "ask" else ""
+    return reason
 
 
 class _Progress:

@@ -1,27 +1,17 @@
-"""What the sandbox must know of git. It reads git's files, as running git could run their code."""
+"""What the tools must know of git. It reads git's files, as running git could run their code."""
 
 import hashlib
 import os
 import re
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from minutebook.reading import read_bytes
 from minutebook.tools.shell.layout import real
 from minutebook.tools.shell.places import PRIVATE
 
-_MAX_BYTES = 2**20
+MAX_BYTES = 2**20
 _ASSUME_UNCHANGED = 0x80
-# The lines that `git init`, `git clone`, gh and VS Code write. None of them names a program.
-_PLAIN_LINE = re.compile(
-    rb"\s*(\[(core|user|init|extensions|submodule|lfs|(remote|branch|submodule) \"[^\"\\]*\")\]"
-    rb"|(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode"
-    rb"|symlinks|objectformat|refstorage|url|fetch|remote|merge|tagopt|active|name|email"
-    rb"|pushurl|promisor|partialclonefilter|rebase|gh-resolved|vscode-merge-base) = .*)?",
-    re.IGNORECASE,
-)
 
 
 def top_of(inner: Path) -> Path | None:
@@ -59,35 +49,9 @@ def index_sparing(index: Path, hidden: Iterable[str]) -> bytes | None:
     return bytes(data)
 
 
-def disarm(dot_git: Path, trusted: list[Path]) -> Path | None:
-    """Rename a new repository that could make git run a program, and give its new name.
-
-    No mount can guard a folder that is yet to be made. Plain ones stay: the user may be cloning.
-    """
-    with suppress(OSError, ValueError):
-        if all(
-            any(map(folder.is_relative_to, trusted)) or _is_plain(folder)
-            for folder in folders(dot_git) or [dot_git]
-        ) and (dot_git.is_dir() or folders(dot_git) or not dot_git.stat().st_size):
-            return None
-    with suppress(OSError):
-        return dot_git.rename(dot_git.with_name(f".git-disabled-{secrets.token_hex(3)}"))
-    return None
-
-
-def _is_plain(folder: Path) -> bool:
-    hooks, config = folder / "hooks", folder / "config"
-    if os.path.lexists(hooks) and not all(name.endswith(".sample") for name in os.listdir(hooks)):
-        return False
-    if os.path.lexists(folder / "commondir") or config.is_symlink():
-        return False
-    lines = read_bytes(config, _MAX_BYTES).splitlines() if os.path.lexists(config) else []
-    return all(map(_PLAIN_LINE.fullmatch, lines))
-
-
 def _follow(file: Path, prefix: str = "") -> Path | None:
     try:  # never through a link: closing the store's file would drop our locks on it
-        text = "" if os.path.islink(file) else os.fsdecode(read_bytes(file, _MAX_BYTES))
+        text = "" if os.path.islink(file) else os.fsdecode(read_bytes(file, MAX_BYTES))
         return real(file.parent / text.removeprefix(prefix).strip()) if text.strip() else None
     except ValueError:
         return None
