@@ -162,6 +162,7 @@ async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temp
     await fleet.send(wave, "free")
     await until(lambda: all(len(fleet.drivers("freeze")[c.session]) > 1 for c in frozen))
     fleet.open("freeze")
+    assert worker.returncode is None
     worker.send_signal(signal.SIGCONT)
     await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
 
