@@ -15,7 +15,7 @@ from minutebook import Agent, Runtime, hooks, tool
 from minutebook.testing import ScriptedModel, call, replay
 from minutebook.tools import StoreMemory, spawn_agent, write_todos
 
-SCHEDULES = int(os.environ.get("MINUTEBOOK_SIMULATIONS", "16"))
+SCHEDULES = int(os.environ.get("MINUTEBOOK_TEST_SIMULATIONS", "16"))
 
 
 @dataclass

@@ -29,6 +29,9 @@ class Conversation:
                 transcript.extend([entry for entry in entries if entry.seq > transcript.seq])
         return transcript
 
+    def forget(self) -> None:
+        self._transcript, self._prefix, self._memo = None, None, {}
+
     def memo(self, prefix: object) -> dict[object, object]:
         """Where models keep their encodings, for as long as requests have this prefix."""
         if prefix != self._prefix:

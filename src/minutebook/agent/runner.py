@@ -67,7 +67,8 @@ class Runner:
 
     def forget(self) -> None:
         """Free what is large now, rather than at some later garbage collection."""
-        self._conversation, self._scope, self.parent = Conversation(self._view), None, None
+        self._conversation.forget()  # in place: old scopes are in cycles, and still hold it
+        self._scope = self.parent = None
         if self._stage.tap:
             self._stage.tap.leave(self._stage)
 

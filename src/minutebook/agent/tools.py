@@ -179,9 +179,11 @@ def _checked(rule: Rule, name: str) -> Rule:
 def _syntax_error(arguments: str) -> str:
     try:
         json.loads(arguments)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         return f" ({error})"
-    return ""
+    except RecursionError:
+        pass
+    return f", nested at most {jsonio.MAX_DEPTH} levels deep, with no NaN"
 
 
 class _Decorator:

@@ -296,7 +296,8 @@ class Driver(Generic[S]):
 
     def _launch(self, work: Sequence[Work]) -> None:
         for each in work:
-            self._tasks[each.key] = asyncio.create_task(self._perform(each))
+            # Not by the loop's factory, which may run it before it is listed here.
+            self._tasks[each.key] = asyncio.Task(self._perform(each))
 
     async def _perform(self, work: Work) -> None:
         try:

@@ -79,7 +79,7 @@ class Host:
 
     @property
     def store(self) -> Store:
-        if not self.is_open:
+        if not (self.is_open or self._tasks):  # work that closing cuts short may still need it
             raise ConfigError("the runtime is not open; use it inside `async with Runtime(...)`")
         return self._store
 
@@ -178,7 +178,7 @@ class Host:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run work that outlives a cancelled caller, and that closing waits for."""
-        task = asyncio.create_task(work)
+        task = asyncio.Task(work)  # never eagerly, as a driver that nobody holds yet would end
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
