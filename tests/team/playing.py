@@ -6,8 +6,17 @@ import re
 from minutebook.team import Team, TeamOptions
 from minutebook.team.team import ROLES
 from minutebook.testing import ScriptedModel, call
+from minutebook.tools import Sandbox
 
 CHECK = "grep -q good app.txt"
+
+
+def app(project):
+    return (project / "app.txt").read_text()
+
+
+def shell(command):
+    return call("shell", command=command)
 
 
 def role_of(request):
@@ -67,6 +76,14 @@ class Cast:
     def team(self, workspace, tools=(), **options):
         options = TeamOptions(workspace=str(workspace), **{"test_command": CHECK, **options})
         return Team(self.models["coder"], options, models=self.models, tools=tools)
+
+    def quick(self, workspace, **options):
+        """With no sandbox and no baseline, which take most of a small task's time."""
+        return self.team(workspace, **{"sandbox": Sandbox("external"), "baseline": False} | options)
+
+    def solo(self, workspace, **options):
+        """The least that can fail: one Coder, one try and one run of the tests."""
+        return self.quick(workspace, **{"solo": True, "max_retries": 0} | options)
 
     def calls(self):
         return {role: len(model.requests) for role, model in self.models.items() if model.requests}

@@ -9,7 +9,6 @@ from team.playing import Cast, brief, plan, review, step, write
 
 from minutebook import MinutebookError, Runtime
 from minutebook.testing.trials import MortalStore
-from minutebook.tools import Sandbox
 
 STRIDE = int(os.environ.get("MINUTEBOOK_TEST_TASK_STRIDE", 7))
 
@@ -37,7 +36,7 @@ async def test_a_crash_at_any_write(tmp_path, verdict, first):
             coder=[coder],
             reviewer=[lambda request: review(verdict)],
         )
-        team = cast.team(project, max_retries=1, sandbox=Sandbox("external"))
+        team = cast.quick(project, max_retries=1, baseline=True)
         store = MortalStore(tmp_path / f"{life}.db", life, lands=life % 2)
         async with Runtime(store) as runtime:
             with contextlib.suppress(MinutebookError):

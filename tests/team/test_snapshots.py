@@ -8,11 +8,12 @@ import resource
 import shlex
 import shutil
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import msgspec
@@ -400,7 +401,7 @@ async def test_the_diff_is_exact_and_its_text_is_safe(root):
         await edit(snapshots, "image", b"\0\xff")
         await command(snapshots, "seq 5001 10000 > long")
     diff = await Snapshots(root, "task").diff()
-    assert [msgspec.structs.astuple(file) for file in diff.files] == [
+    assert [msgspec.structs.astuple(file)[:4] for file in diff.files] == [
         (".env", "changed", 1, 1),
         ("crlf", "changed", 1, 1),
         ("image", "added", 0, 0),
@@ -410,6 +411,14 @@ async def test_the_diff_is_exact_and_its_text_is_safe(root):
     assert b"+KEY=hunter2" in diff.patch
     assert "5001" not in (await snapshots.diff(readable=lambda path: path != "long")).text
     assert await Snapshots(root, "another").diff() == Diff()
+
+
+async def test_a_secret_is_not_shown_once_a_folder_has_its_name(root):
+    user(root, "echo KEY=hunter2 > .env; echo plain > code")
+    async with task(root) as snapshots:
+        await command(snapshots, "rm .env code; mkdir .env code")
+        text = (await snapshots.diff()).text
+    assert "hunter2" not in text and "-plain" in text
 
 
 async def test_nothing_that_a_command_plants_is_run(root, monkeypatch):
@@ -458,6 +467,20 @@ async def test_erasing_leaves_nothing_that_only_that_task_needed(root, trace):
     assert not is_stored(b"confidential")
     async with task(root, "second", trace=trace) as snapshots:
         assert await snapshots.rollback(0) == Rollback(("b",))
+
+
+async def test_snapshots_of_a_newer_format_are_refused_and_left_alone(root):
+    async with task(root) as snapshots:
+        await edit(snapshots, "a", b"task\n")
+    [ledger] = Path.home().rglob("ledger.db")
+    with closing(sqlite3.connect(ledger)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        db.execute("PRAGMA user_version=2")
+    stored = ledger.read_bytes()
+    for verb in snapshots.open, snapshots.diff:
+        with pytest.raises(StoreError, match="newer Minutebook"):
+            await verb()
+    assert ledger.read_bytes() == stored
 
 
 # Crashes
@@ -511,7 +534,8 @@ async def test_a_kill_in_a_bracket_is_settled_and_later_edits_are_the_users(root
     async with task(root, "between", trace=False):
         await erase("between")
     async with task(root) as snapshots:
-        assert paths(await snapshots.diff()) == ["a", "c"]
+        diff = await snapshots.diff()
+        assert (paths(diff), diff.uncovered) == (["a", "c"], () if how == "watched" else ("b",))
         assert (await snapshots.rollback(0)).restored == ("a", "c")
     assert user(root, "cat *").split() == b"old user old user user".split()
     assert len(picture(root)) == 5

@@ -14,29 +14,23 @@ from minutebook.agent.limits import Spend
 from minutebook.engine.driver import Driver
 from minutebook.engine.machine import Step, Work
 from minutebook.engine.view import View
-from minutebook.errors import (
-    ConfigError,
-    MinutebookError,
-    RunFailed,
-    SessionNotFound,
-    StoreError,
-    describe,
-)
+from minutebook.errors import ConfigError, RunFailed, SessionNotFound, StoreError, describe
 from minutebook.journal.entry import Entry
 from minutebook.runtime.attended import Attended
 from minutebook.runtime.host import Host
 from minutebook.runtime.task_job import TaskJob
 from minutebook.team import entries as t
+from minutebook.team.options import TeamSetup
 from minutebook.team.site import Site
-from minutebook.team.snapshots import WorkspaceBusy
-from minutebook.team.snapshots.changes import Rollback
-from minutebook.team.snapshots.snapshots import STORE_SUFFIXES
-from minutebook.team.state import Job, TaskState
+from minutebook.team.snapshots import TaskBusy
+from minutebook.team.state import TaskState
 from minutebook.team.steps import Do, Here, next_step
 from minutebook.team.team import Team
 from minutebook.team.tester import Tester
+from minutebook.team.work import Job
 
 logger = logging.getLogger("minutebook")
+STAND_BACK_SECONDS = 0.1
 Perform = Callable[[], Awaitable[list[Entry]]]
 
 
@@ -50,6 +44,8 @@ class LiveTask(Attended):
         self._site: Site | None = None
         self._opened_for = 0  # a request
         self._jobs: dict[str, TaskJob] = {}
+        self._recorded: TeamSetup | None = None  # our team, once the journal has had it
+        self._stands_back = False
 
     def has_work(self) -> bool:
         return next_step(self.view.state, self._here(self.view.state, ())) is not None
@@ -58,8 +54,10 @@ class LiveTask(Attended):
 
     def wanted(self, state: TaskState) -> bool:
         due, self.due = self.due, False
-        if self._attending:
-            self._set_alarm(state.timer())
+        timer = state.timer() if self._attending else None
+        self._set_alarm(timer if timer and timer > time.time() else None)
+        if not (self._is_in_charge() and state.work):
+            self._leave_soon()
         return self._is_in_charge() and (due or self.has_work())
 
     def decide(self, state: TaskState, busy: Collection[str]) -> Step | None:
@@ -68,14 +66,16 @@ class LiveTask(Attended):
         step = next_step(state, self._here(state, busy))
         if not isinstance(step, Do):
             return step
+        work: dict[str, Perform]
         if state.work and state.work.ending:
-            winding_down = {"dismiss": self._dismiss, "mark": self._mark, "finish": self._finish}
-            return Step(work=[Work(step.action, winding_down[step.action])])
-        team = self._team()
-        assert team
-        jobs = {str(seq): partial(self._perform, team, seq) for seq in step.jobs}
-        work = jobs or {step.action: partial(self._do, team, step.action)}
-        return Step(work=[Work(key, partial(self._or_end, each)) for key, each in work.items()])
+            work = {step.action: partial(self._wind_down, step.action)}
+        else:
+            team = self._team()
+            assert team
+            jobs = {str(seq): partial(self._perform, team, seq) for seq in step.jobs}
+            acts = jobs or {step.action: partial(self._do, team, step.action)}
+            work = {key: partial(self._or_end, each) for key, each in acts.items()}
+        return Step(work=[Work(k, partial(self._or_stand_back, each)) for k, each in work.items()])
 
     def observe(self, entries: Sequence[Entry], own: bool) -> None:
         if any(isinstance(entry, e.Answered | t.Asked) for entry in entries):
@@ -83,13 +83,10 @@ class LiveTask(Attended):
                 job.notify()
         if own:
             self._host.broadcast.publish(self.view.session, entries)
-        self._wake_waiters()
 
     def fail(self, error: Exception) -> None:
         self._set_alarm(None)
-        if self._site:
-            self._host.spawn(self._leave())
-        self._wake_waiters()
+        self._leave_soon()
 
     # For the roles' sessions.
 
@@ -106,12 +103,26 @@ class LiveTask(Attended):
 
     # The work.
 
+    async def _or_stand_back(self, perform: Perform) -> list[Entry]:
+        """A process keeps the workspace while it waits for a person, so let that one go on."""
+
+        def step_up() -> None:
+            self._stands_back = False
+            self.driver.poke()
+
+        try:
+            return await perform()
+        except TaskBusy:
+            self._stands_back = True
+            asyncio.get_running_loop().call_later(STAND_BACK_SECONDS, step_up)
+            return []
+
     async def _or_end(self, perform: Perform) -> list[Entry]:
         work = self.view.state.work
         assert work
         try:
             return await perform()
-        except (StoreError, SessionNotFound):
+        except (StoreError, SessionNotFound, TaskBusy):
             raise
         except Exception as error:
             kind = error.kind if isinstance(error, RunFailed) else None
@@ -153,6 +164,17 @@ class LiveTask(Attended):
             except RunFailed as failure:
                 raise RunFailed(f"{job.seat}: {failure}", failure.kind) from failure
 
+    async def _wind_down(self, action: str) -> list[Entry]:
+        if action == "dismiss":
+            return await self._dismiss()
+        state, site = self.view.state, await self._enter()
+        if action == "mark":
+            return [await site.last_mark(state)]
+        try:
+            return await site.finish(state)
+        finally:
+            await self._leave()
+
     async def _dismiss(self) -> list[Entry]:
         entries = []
         for job in list(self.view.state.jobs.values()):
@@ -163,33 +185,6 @@ class LiveTask(Attended):
                     if failure.kind != "shutdown":
                         raise
         return entries
-
-    async def _mark(self) -> list[Entry]:
-        try:
-            return [await (await self._enter()).mark(self.view.state)]
-        except WorkspaceBusy:
-            raise
-        except (MinutebookError, OSError):  # which finishing meets again, and reports
-            return [t.Marked("", self.view.state.mark)]
-
-    async def _finish(self) -> list[Entry]:
-        state = self.view.state
-        work = state.work
-        assert work
-        try:
-            return (
-                await (await self._enter()).finish(state) if work.opened else [t.Finished(work.seq)]
-            )
-        except WorkspaceBusy:
-            raise
-        except (MinutebookError, OSError) as error:
-            failed = Rollback(error=describe(error))
-            return [
-                t.RolledBack(work.from_step, state.mark, failed),
-                t.Finished(work.seq, state.mark),
-            ]
-        finally:
-            await self._leave()
 
     @contextmanager
     def _job(self, job: Job) -> Iterator[TaskJob]:
@@ -209,9 +204,12 @@ class LiveTask(Attended):
         return self._site
 
     async def _leave(self) -> None:
+        if leaving := self._leave_soon():
+            await asyncio.shield(leaving)
+
+    def _leave_soon(self) -> asyncio.Task[None] | None:
         site, self._site, self._opened_for = self._site, None, 0
-        if site:
-            await site.close()
+        return self._host.spawn(site.close()) if site else None
 
     def _show(self, event: object) -> None:
         self.driver.publish((event,))
@@ -223,16 +221,19 @@ class LiveTask(Attended):
         return self._host.teams.get(self.view.session.agent) if self._host.background else None
 
     def _is_in_charge(self) -> bool:
-        return not self.view.session.imported and bool(self._attending or self._team())
+        is_wanted = bool(self._attending or self._team())
+        return is_wanted and not (self.view.session.imported or self._stands_back)
 
     def _here(self, state: TaskState, busy: Collection[str]) -> Here:
         team, site = self._team(), self._site
-        is_open = bool(
-            state.work
-            and site
-            and (self._opened_for, site.options) == (state.work.seq, state.options)
-        )
-        return Here(busy, time.time(), team.setup if team else None, is_open)
+        setup = team.setup if team else None
+        if setup == self.view.state.setup:
+            self._recorded = setup
+        elif setup and setup == self._recorded and state.is_waiting:
+            setup = state.setup  # or two who wait with different teams would take turns for ever
+        is_ours = state.work and state.work.seq == self._opened_for
+        is_open = bool(is_ours and site and site.options == state.options)
+        return Here(busy, time.time(), setup, is_open)
 
 
 def session_of(view: View[TaskState], seat: str) -> str:
@@ -240,6 +241,5 @@ def session_of(view: View[TaskState], seat: str) -> str:
 
 
 def site_of(host: Host, view: View[TaskState]) -> Site:
-    path = getattr(host.store, "path", "")
-    ends = STORE_SUFFIXES if Path(path).is_absolute() else ()
-    return Site(view.state.options, view.session.uid, [Path(path + end) for end in ends])
+    store = Path(getattr(host.store, "path", ""))
+    return Site(view.state.options, view.session.uid, [store] if store.is_absolute() else [])

@@ -91,7 +91,8 @@ class Task(requests.Answering):
                 await self._host.add(view.session, entry, "queued", ["running"], if_head=view.head)
                 break
         with self._hold() as live, live.attended():
-            await live.until(lambda: live.view.head > view.head and live.view.state.is_over(seq))
+            await live.driver.reach(view.head + 1)
+            await live.driver.until(lambda: live.view.state.is_over(seq))
         return True
 
     async def rollback(self, to: int = 0) -> Rollback:
@@ -152,12 +153,21 @@ class Task(requests.Answering):
     async def report(self, request: int | None = None) -> Report | None:
         """Of one request, by default the latest. None if none has begun."""
         entries = [each async for each in self.events(follow=False) if isinstance(each, Entry)]
-        return report.of_journal(self.id, entries, request)
+        made = report.of_journal(self.id, entries, request)
+        if made and not made.final_state:
+            with suppress(InvalidInput, StoreError):  # the snapshots are elsewhere
+                diff = await self.diff()
+                touched = [each.path for each in diff.files]
+                return replace(made, touched_files=touched, uncovered_files=list(diff.uncovered))
+        return made
 
     async def diff(self) -> Diff:
         """What the task has changed so far. If it rolled itself back, what it had changed."""
         view = await self._own_view()
-        return await site_of(self._host, view).diff(0, view.state.undone_at)
+        site = site_of(self._host, view)
+        if view.state.has_snapshots:
+            site.snapshots.check_kept()
+        return await site.diff(0, view.state.undone_at)
 
     async def preview(self, request: e.Requested) -> str | None:
         """The diff that approving this request would make, if it is for an edit."""
@@ -209,7 +219,7 @@ class Task(requests.Answering):
                 return live.view.head >= head and (is_over or is_stuck)
 
             with await self._attending(live):
-                await live.until(is_at_rest)
+                await live.driver.until(is_at_rest)
         made = await self.report(request)
         assert made
         return made
@@ -234,10 +244,10 @@ class Task(requests.Answering):
         step_in(view.state)
         while await self.cancel("it was rolled back", keep=True):  # one that a crash left open
             pass
+        if not (state := (await self._view()).state).has_snapshots:
+            return Rollback()
         site = site_of(self._host, view)
         try:
-            if not (state := (await self._view()).state).has_snapshots:
-                return Rollback()
             try:
                 await site.lock(state)
             except StoreError as error:

@@ -17,7 +17,8 @@ from minutebook.runtime.children import Child, Tie
 from minutebook.runtime.host import Host
 from minutebook.team import briefs
 from minutebook.team import entries as t
-from minutebook.team.state import Job, TaskState
+from minutebook.team.state import TaskState
+from minutebook.team.work import Job
 
 
 class TaskJob:
@@ -62,7 +63,7 @@ class TaskJob:
                 result = await self.child.run(agent)
             finally:
                 relay.cancel()
-            if result.status != "completed":
+            if not _has_spoken(result):
                 return self._conclude(agent, result)
             await self._pass_notes_on(agent)  # one that just missed the run gets another
             if not (await self._host.view(self._id)).state.queue:
@@ -78,9 +79,7 @@ class TaskJob:
             return [e.SubagentParked(job.seq, job.seat, tuple(each.id for each in result.pending))]
         if result.limit == "usd":
             return [t.Concluded(self._work.seq, "budget", result.reason or "")]
-        # A role that ran out of rounds has summed up, and the tests and the review judge the rest.
-        is_usable = result.status == "completed" or result.limit in ("rounds", "output")
-        if not is_usable or result.output is None:
+        if not _has_spoken(result) or result.output is None:
             raise RunFailed(f"it gave no answer: {result.reason}")
         if agent.output:
             return [result.output.entry(), t.JobEnded(job.seq, heard=self._heard)]
@@ -104,3 +103,8 @@ class TaskJob:
             self._is_under_way = True
             self._noted.set()
         self._show(SubagentEvent(self._job.seat, agent, event))
+
+
+def _has_spoken(result: Result[Any]) -> bool:
+    """A role that ran out of rounds has summed up, and the tests and the review judge the rest."""
+    return result.status == "completed" or result.limit in ("rounds", "output")

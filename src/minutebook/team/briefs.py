@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from minutebook.team import entries as t
-from minutebook.team.snapshots.changes import Diff
-from minutebook.team.state import Job, TaskState, Work
+from minutebook.team.snapshots.changes import Diff, FileChange
+from minutebook.team.state import TaskState
+from minutebook.team.work import Job, Work
 
 MAX_DIFF = 40_000  # characters; `read_diff` has the rest
 NEEDS_LAYOUT = ("intake", "plan", "design", "code")
@@ -36,7 +37,7 @@ def brief(state: TaskState, job: Job, diff: Diff | None, layout: str | None) -> 
         ("clarified_with_the_user", work.understood.message if work.understood else None),
         ("added_by_the_user_since", "\n".join(notes)),
         *_particulars(state, work, job),
-        ("diff", _diff(diff) if diff else None),
+        ("diff", _diff(diff, state, work) if diff else None),
         ("workspace_top_levels", layout),
     ]
     body = [f"<{name}>\n{text.strip()}\n</{name}>" for name, text in sections if text]
@@ -126,7 +127,7 @@ def _failure(state: TaskState, work: Work) -> str:
     assert test
     lines = [_result(test) + _start_if_not_green(work)]
     if test.outcome == "no_tests":
-        lines.append("There were tests before the change, so that counts as a failure.")
+        lines.append("There were tests earlier, so that counts as a failure.")
     if work.baseline and work.baseline.failures:
         new = [name for name in test.failures if name not in work.baseline.failures]
         lines += [f"New failures: {', '.join(new[:_LISTED]) or 'none'}", _goal(state)]
@@ -151,12 +152,21 @@ def _start_if_not_green(work: Work) -> str:
     return f" Before any change, {_result(before)}" if before and is_bad else ""
 
 
-def _diff(diff: Diff) -> str:
+def _diff(diff: Diff, state: TaskState, work: Work) -> str:
     if not diff.files and not diff.uncovered:
         return "No file has changed."
-    lines = [f"{each.status} {each.path} (+{each.added} -{each.removed})" for each in diff.files]
-    lines += [f"changed, but not shown: {path}" for path in diff.uncovered]
-    if len(lines) > 10 * _LISTED:
-        lines[10 * _LISTED :] = [f"and {len(lines) - 10 * _LISTED} more"]
+    steps = state.steps[work.from_step + 1 :]
+    lines = [
+        f"changed, but not shown: {path} (during:"
+        f" {'; '.join(step.label for step in steps if path in step.files) or 'this step'})"
+        for path in diff.uncovered
+    ]
+    lines += map(listed, diff.files)
+    if (more := len(lines) - 10 * _LISTED) > 0:
+        lines[10 * _LISTED :] = [f"and {more} more, which read_diff lists if you give it `.`"]
     rest = "\n[The diff is cut here. Call read_diff for each file that you have not seen whole.]"
     return "\n".join([*lines, "", diff.text[:MAX_DIFF] + rest * (len(diff.text) > MAX_DIFF)])
+
+
+def listed(file: FileChange) -> str:
+    return f"{file.status} {file.path} (+{file.added} -{file.removed})"

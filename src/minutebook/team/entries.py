@@ -98,14 +98,23 @@ class Begun(Entry, frozen=True, tag="begun"):
 
 
 class Opened(Entry, frozen=True, tag="opened"):
-    """A process has the workspace. There is one such entry for each that takes the request up."""
+    """A process has the workspace. There is one such entry for each that takes the request up.
+
+    Only the first reads the project's instructions and looks for its tests, as a role may have
+    rewritten both since.
+    """
 
     sandbox: str
     problem: str | None = None  # why there is none
+    setting: str = ""  # what every role is told of the workspace
+    test_command: str | None = None
 
 
 class Marked(Entry, frozen=True, tag="marked"):
-    """A place in the snapshots. If any `files` changed since the last, it ends a step."""
+    """A place in the snapshots. If any `files` changed since the last, it ends a step.
+
+    They include what no diff shows, such as dependency folders.
+    """
 
     label: str
     mark: int

@@ -1,18 +1,19 @@
 """Which tools each role has."""
 
 import copy
-import re
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from minutebook.agent.context import Context
 from minutebook.agent.tools import Tool, ToolError, Toolset
+from minutebook.team import briefs
 from minutebook.team.options import Role
 from minutebook.team.snapshots import Snapshots
 from minutebook.team.snapshots.changes import Diff
 from minutebook.tools import Skills, Workspace, ask_user
+from minutebook.tools.workspace import READING
 
-_READ = ("read_file", "glob", "grep")
 _WRITE = ("write_file", "edit_file", "apply_patch")
 
 Kit = list[Tool[..., Any] | Toolset]
@@ -28,7 +29,7 @@ def kit(
 ) -> Kit:
     skills = [each for each in more if isinstance(each, Skills)]
     others = [_Watched(each, snapshots) for each in more if each not in skills]
-    looking: Kit = [workspace.only(*_READ), *skills]
+    looking: Kit = [workspace.only(*READING), *skills]
     match role:
         case "liaison":
             return [*looking, ask_user] if duty == "intake" else [*looking, _read_diff(diff)]
@@ -37,10 +38,18 @@ def kit(
         case "reviewer":
             return [*looking, _read_diff(diff)]
         case "debugger":
-            return [workspace.only(*_READ, "shell"), *skills, _read_diff(diff)]
+            return [workspace.only(*READING, "shell"), *skills, _read_diff(diff)]
         case "docs":
-            return [workspace.only(*_READ, *_WRITE), *skills, _read_diff(diff), *others]
+            return [workspace.only(*READING, *_WRITE), *skills, _read_diff(diff), *others]
     return [workspace, *skills, _read_diff(diff), *others]
+
+
+def skill_folders(more: Sequence[Any], root: Path) -> list[Path]:
+    """Those in the workspace. They instruct the roles and are read anew, so no role may write."""
+    folders = []
+    for skills in (each for each in more if isinstance(each, Skills)):
+        folders += [*skills._folders, *(each.folder for each in skills.find().skills.values())]
+    return [folder for folder in map(Path.resolve, folders) if root in folder.parents]
 
 
 def _read_diff(diff: Callable[[], Awaitable[Diff]]) -> Tool[..., Any]:
@@ -48,13 +57,15 @@ def _read_diff(diff: Callable[[], Awaitable[Diff]]) -> Tool[..., Any]:
         """Show how one file has changed during this request. Use it if the diff was cut.
 
         Args:
-            path: As it is listed at the top of the diff.
+            path: As it is listed at the top of the diff. A folder gives a list of its files.
         """
-        changes = await diff()
-        parts = re.split(r"(?m)^(?=diff --git )", changes.text)[1:]
-        for file, part in zip(changes.files, parts, strict=False):
-            if file.path == path.removeprefix("./"):
-                return part
+        wanted, files = PurePosixPath(path), (await diff()).files
+        own = [each.text for each in files if PurePosixPath(each.path) == wanted]
+        inside = [
+            briefs.listed(each) for each in files if wanted in PurePosixPath(each.path).parents
+        ]
+        if own or inside:
+            return "\n".join([*own, *inside])
         raise ToolError(f"{path} is not among the changed files")
 
     return Tool(read_diff, idempotent=True)

@@ -35,7 +35,7 @@ class TeamOptions(Struct, frozen=True, omit_defaults=True, kw_only=True):
         budget_tokens: The same in tokens.
         deadline: Seconds from the start of a request, even while it waits or has crashed.
         max_runtime: Seconds of work on one request.
-        private: Absolute paths that no role may read or write, and that no snapshot covers.
+        private: Paths that no role may read or write, and that no snapshot covers.
     """
 
     workspace: str = "."

@@ -10,7 +10,8 @@ from msgspec import Struct, field
 from minutebook.agent import entries as e
 from minutebook.journal.entry import Entry
 from minutebook.team import entries as t
-from minutebook.team.state import TaskState, Work
+from minutebook.team.state import TaskState
+from minutebook.team.work import Work
 
 SCHEMA_VERSION = 1
 FinalState = Literal["completed", "failed", "cancelled", "timeout", "rejected"]
@@ -129,7 +130,10 @@ def of_error(cause: t.Cause, error: str, task_id: str | None = None) -> Report:
 
 
 def of_journal(id: str, entries: Iterable[Entry], request: int | None = None) -> Report | None:
-    """As of the end of a request, or else of the journal. None if no request has begun."""
+    """As of the end of a request, or else of the journal. None if no request has begun.
+
+    Until a request has finished, only the snapshots know its files.
+    """
     state, decisions, now = TaskState(), list[ApprovalDecision](), 0.0
     for entry in entries:
         if isinstance(entry, e.Answered):
@@ -156,7 +160,6 @@ def _report(
     is_over = (budget.usd is not None and spend.priced > budget.usd) or (
         budget.tokens is not None and usage.total_tokens > budget.tokens
     )
-    so_far = sorted({path for step in state.steps for path in step.files})
     return Report(
         task_id=id,
         status="failure" if failure else "success" if ending else "waiting",
@@ -164,7 +167,7 @@ def _report(
         failure_reason=failure.cause if failure else None,
         summary=(work.summary or ending.detail or _last_word(work)) if ending and not code else "",
         retries=retries,
-        touched_files=list(end.files) if end else so_far,
+        touched_files=list(end.files) if end else [],
         uncovered_files=list(end.uncovered) if end else [],
         test_result=_test_result(work),
         review_result=ReviewResult(review.accepted, review.feedback) if review else None,

@@ -8,7 +8,8 @@ from minutebook.agent.entries import Requested
 from minutebook.messages import Usage
 from minutebook.team import entries as t
 from minutebook.team.options import TeamOptions
-from minutebook.team.state import Job, TaskState, Waypoint, Work
+from minutebook.team.state import TaskState, Waypoint
+from minutebook.team.work import Job, Work
 
 
 class Progress(Struct, frozen=True):

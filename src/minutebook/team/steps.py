@@ -13,7 +13,8 @@ from minutebook.engine.machine import Step
 from minutebook.journal.entry import Entry
 from minutebook.team import entries as t
 from minutebook.team.options import TeamOptions, TeamSetup
-from minutebook.team.state import TaskState, Work
+from minutebook.team.state import TaskState
+from minutebook.team.work import Work
 
 WINDING_DOWN = ("dismiss", "mark", "finish")
 
@@ -67,20 +68,24 @@ def next_step(state: TaskState, here: Here) -> Next:
 
 
 def _advance(state: TaskState, work: Work, options: TeamOptions) -> Next:
-    """The way from a request to accepted changes."""
+    """The way from a request to accepted changes. The options may change at any point of it."""
+    if work.accepted:
+        return _end(work, "done")
     if work.test_approved is False:
         return _end(work, "approval_denied", "the test command was not approved")
-    if options.setup_command and not state.is_set_up:
+    if options.setup_command not in (None, state.set_up_with):
         return Do("setup")
-    if options.attended and not options.solo and not work.understood:
+    if options.attended and not options.solo and not (work.understood or work.plan):
         return _start("intake")
     if work.understood and work.understood.decision == "reply":
         return _end(work, "done", work.understood.message)
-    if options.baseline and not work.baseline:
+    if options.baseline and not (work.baseline or work.plan):
         return Do("baseline")
     if (first := work.baseline or work.test) and first.outcome == "no_runner":
-        return _end(work, "config", f"`{first.command}` cannot be run: {first.summary}")
-    return _plan(work, options) or _build(work, options) or _verify(work, options) or _accept(state)
+        return _without_runner(work, first)
+    if step := _plan(work, options) or _build(work, options) or _verify(work, options):
+        return step
+    return _end(work, "done") if options.solo else _start("report")
 
 
 def _plan(work: Work, options: TeamOptions) -> Next:
@@ -98,7 +103,7 @@ def _plan(work: Work, options: TeamOptions) -> Next:
         case t.Planned(decision="answer"):  # which cannot talk failing tests away
             if not (test := work.baseline or work.test):
                 return Do("test")
-            is_good = is_acceptable(test, work, options)
+            is_good = _is_acceptable(test, work, options)
             return _end(work, "done" if is_good else "tests_failed", plan.message)
     return None
 
@@ -115,10 +120,12 @@ def _build(work: Work, options: TeamOptions) -> Next:
 
 def _verify(work: Work, options: TeamOptions) -> Next:
     """Any fix or revision voids both verdicts, so what is accepted is what was tested and read."""
-    if not (test := work.test):
+    if not (test := work.test) or options.test_command not in (None, test.command):
         return Do("test")
-    if not is_acceptable(test, work, options):
+    if not _is_acceptable(test, work, options):
         if work.retries.get("test", 0) >= options.max_retries:
+            if test.outcome == "no_runner" and not work.had_tests:
+                return _without_runner(work, test)
             return _end(work, "tests_failed", f"the tests fail: {test.summary}")
         return _start("fix" if options.solo or work.diagnosis is not None else "debug")
     if options.solo or (work.review and work.review.accepted):
@@ -130,17 +137,14 @@ def _verify(work: Work, options: TeamOptions) -> Next:
     return _start("revise")
 
 
-def _accept(state: TaskState) -> Next:
-    assert state.work
-    return (
-        _end(state.work, "done") if state.options.solo or state.work.accepted else _start("report")
-    )
+def _without_runner(work: Work, test: t.Tested) -> Step:
+    return _end(work, "config", f"`{test.command}` cannot be run: {test.summary}")
 
 
-def is_acceptable(test: t.Tested, work: Work, options: TeamOptions) -> bool:
+def _is_acceptable(test: t.Tested, work: Work, options: TeamOptions) -> bool:
     before = work.baseline
-    if test.outcome == "no_tests":  # unless they have gone missing
-        return before is None or before.outcome == "no_tests"
+    if test.outcome == "no_tests":
+        return not work.had_tests
     if test.outcome == "failed" and options.allow_failing and before:
         return bool(test.failures) and set(test.failures) <= set(before.failures)
     return test.outcome == "passed"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, get_args
 
+import msgspec
 from msgspec.structs import replace
 
 from minutebook.agent.agent import Agent
@@ -14,8 +15,14 @@ from minutebook.errors import ConfigError
 from minutebook.models.chain import Chain, ChainStatus, ModelLike
 from minutebook.team import answers
 from minutebook.team.options import Role, TeamOptions, TeamSetup
+from minutebook.tools.shell.layout import real
 
 ROLES: tuple[Role, ...] = get_args(Role)
+# Read now, as we may be installed where a role can write.
+_PROMPTS = {
+    name: (files(__package__) / "prompts" / f"{name}.md").read_text("utf-8")
+    for name in (*ROLES, "everyone")
+}
 _OUTPUTS: dict[str, type[Any]] = {
     "intake": answers.Intake,
     "plan": answers.Plan,
@@ -50,9 +57,7 @@ class Team:
         if unknown := (models := models or {}).keys() - set(ROLES):
             raise ConfigError(f"{unknown.pop()!r} is no role; use one of {', '.join(ROLES)}")
         usual = Agent(name, model, tools=tools)  # which checks all three
-        workspace = os.path.realpath(os.path.expanduser(options.workspace))
-        self.name, self.tools = name, tuple(usual.tools)
-        self.options = replace(options, workspace=workspace)
+        self.name, self.tools, self.options = name, tuple(usual.tools), _as_recorded(options)
         roles: Sequence[Role] = ["coder"] if options.solo else ROLES
         self.chains = {r: Agent(r, models[r]).chain if r in models else usual.chain for r in roles}
         specs = {role: chain.specs for role, chain in self.chains.items()}
@@ -73,14 +78,23 @@ class Team:
         self, role: Role, duty: str, tools: Sequence[Tool[..., Any] | Toolset], setting: str
     ) -> Agent[Any]:
         """Its requests go to the task, which has the policy."""
-        prompts, approvals = files(__package__) / "prompts", self.options.approvals
-        parts = [(prompts / f"{name}.md").read_text("utf-8") for name in (role, "everyone")]
         return Agent(
             role,
-            self.chains[role],
-            instructions="\n".join([*parts, setting]),
+            self.chains.get(role) or self.chains["coder"],  # it may have become solo at a resume
+            instructions="\n".join([_PROMPTS[role], _PROMPTS["everyone"], setting]),
             tools=tools,
             output=_OUTPUTS.get(duty),
             max_rounds=self.options.max_rounds,
-            approvals=replace(approvals, policy="interactive"),
+            approvals=replace(self.options.approvals, policy="interactive"),
         )
+
+
+def _as_recorded(options: TeamOptions) -> TeamOptions:
+    """As they come back from a journal, and with paths that mean the same from any folder."""
+    try:
+        options = msgspec.convert(msgspec.to_builtins(options, enc_hook=os.fspath), TeamOptions)
+    except (TypeError, msgspec.ValidationError) as error:
+        raise ConfigError(f"the team's options are invalid: {error}") from error
+    root = real(options.workspace)
+    private = [str(root / os.path.expanduser(path)) for path in options.private]
+    return replace(options, workspace=str(root), private=tuple(private))

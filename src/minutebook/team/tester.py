@@ -12,7 +12,7 @@ from minutebook.journal.entry import Entry
 from minutebook.team import entries as t
 from minutebook.team import suites
 from minutebook.team.site import Site
-from minutebook.team.state import Work
+from minutebook.team.work import Work
 from minutebook.tools.shell import Finished
 
 MAX_READ = 20_000_000  # characters of output from which failures are named
@@ -38,7 +38,6 @@ class Tester:
 
     async def test(self, work: Work, uid: str, baseline: bool) -> list[Entry]:
         given = self._site.options.test_command
-        # Once found it stays, or a change to the project could choose its own judge.
         command = given or work.test_command or await threads.call(suites.detect, self._site.root)
         if command is None:
             return [t.Tested("no_tests", "no test command was given or found", baseline)]

@@ -12,6 +12,8 @@ class FileChange(Struct, frozen=True):
     status: Literal["added", "changed", "deleted"]
     added: int
     removed: int
+    text: str = ""
+    """To read: it has no binary data, and no secret file's contents."""
 
 
 class Diff(Struct, frozen=True):
@@ -21,9 +23,9 @@ class Diff(Struct, frozen=True):
     patch: bytes = b""
     """For `git apply`, binary files too."""
     text: str = ""
-    """To read: it has no binary data, and no secret file's contents."""
+    """That of each file."""
     uncovered: tuple[str, ...] = ()
-    """Dependency folders and large files that the task changed. Their contents are not kept."""
+    """Changed, but not kept: dependency folders, large files, and what a crash left in doubt."""
 
 
 class Rollback(Struct, frozen=True):

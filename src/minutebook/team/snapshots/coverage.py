@@ -1,12 +1,14 @@
 """Which paths of a workspace have their contents kept."""
 
 import os
+import re
 from collections.abc import Callable
 
 from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.states import CACHE, GIT, parents
 
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+CACHE_FILES = re.compile(r"(^|/)(\.coverage|\.DS_Store|\.eslintcache|[^/]*\.tsbuildinfo)\Z")
 CACHES_IN_BULK = CACHES | {".cache", ".vite", ".vite-temp"}
 DEPENDENCIES = {"node_modules", "bower_components", ".venv", "venv", ".tox", ".nox", ".gradle"}
 DEPENDENCIES |= {".next", ".nuxt", ".svelte-kit", ".turbo", ".pnpm-store", ".parcel-cache"}
@@ -19,7 +21,7 @@ BULK = "bulk"
 SOURCE = "source"
 EXCLUDED = "excluded"
 PINNED = "pinned"
-"""Kept despite its size or place, because a file tool has written it."""
+"""Kept and shown despite its size, place or name, because a file tool has written it."""
 
 
 class Coverage:

@@ -3,7 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -11,19 +12,22 @@ from typing import IO, Literal, NamedTuple
 
 from minutebook.errors import StoreError
 from minutebook.team.snapshots.changes import Diff, FileChange
+from minutebook.team.snapshots.coverage import CACHE_FILES, PINNED
 from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.ledger import Ledger
 from minutebook.team.snapshots.states import (
+    ABSENT,
+    CACHE,
     LOST,
     Span,
     has_content,
     is_uncovered,
     kind_of,
     mode_of,
+    parents,
     shown,
 )
 
-CACHE_FILES = re.compile(r"(^|/)(\.coverage|\.DS_Store|\.eslintcache|[^/]*\.tsbuildinfo)\Z")
 SECTION = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 BODY = re.compile(rb"^(@@ |GIT binary patch$)", re.MULTILINE)
 COUNTS = re.compile(rb"([-\d]+)\t([-\d]+)\t([^\0]*)\0")
@@ -35,27 +39,56 @@ class Version(NamedTuple):
     content: bytes
 
 
+def changed_paths(ledger: Ledger, since: int) -> tuple[str, ...]:
+    """All that a rollback would see to, less the folders that only lead to the rest."""
+    paths = _without_caches(ledger, since, None)
+    above = {parent for path in paths for parent in parents(path)}
+    return tuple(shown(path) for path in paths if path not in above)
+
+
 def make_diff(
     git: Git, file: Path, since: int, until: int | None, readable: Callable[[str], bool]
 ) -> Diff:
     if not file.exists():
         return Diff()
-    ledger = Ledger(file)
-    try:
+    with closing((ledger := Ledger(file)).db):
         ledger.db.execute("BEGIN")  # one view, whatever the task does meanwhile
         covered, uncovered = {}, []
-        for path, spans in ledger.spans(since, until).items():
-            if any(is_uncovered(state) for span in spans for state in span):
-                uncovered.append(shown(path))
-            elif not CACHE_FILES.search(path) and (known := [s for s in spans if LOST not in s]):
+        for path, spans in _without_caches(ledger, since, until).items():
+            is_kept = not any(is_uncovered(state) for span in spans for state in span)
+            known = [span for span in spans if LOST not in span]
+            if is_kept and known:
                 covered[path] = known
+            if not is_kept or known != spans:
+                uncovered.append(shown(path))
         if not covered:
             return Diff(uncovered=tuple(uncovered))
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
             output = _Repository(git, Path(scratch), ledger).compare(covered)
-    finally:
-        ledger.db.close()
-    return _read(output, readable, tuple(uncovered))
+    counts, _, patch = output.partition(b"\0\0")
+    found = {each.path: each for each in [*_new_modes(covered), *_read(counts, patch, readable)]}
+    files = tuple(found[path] for path in sorted(found))
+    return Diff(files, patch, "".join(each.text for each in files), tuple(uncovered))
+
+
+def _without_caches(ledger: Ledger, since: int, until: int | None) -> dict[str, list[Span]]:
+    verdicts = ledger.verdicts()
+    return {
+        path: spans
+        for path, spans in ledger.spans(since, until).items()
+        if not {state for span in spans for state in span} <= {ABSENT, CACHE}
+        and (verdicts.get(path) == PINNED or not CACHE_FILES.search(path))
+    }
+
+
+def _new_modes(changes: dict[str, list[Span]]) -> Iterator[FileChange]:
+    """Of a file's mode, git notices only whether it is executable."""
+    for path, spans in changes.items():
+        for span in spans:
+            if {*map(kind_of, span)} == {"file"} and len({*map(mode_of, span)}) == 2:
+                name, (old, new) = shown(path), map(mode_of, span)
+                text = f"diff --git a/{name} b/{name}\nold mode {old:o}\nnew mode {new:o}\n"
+                yield FileChange(name, "changed", 0, 0, text)
 
 
 class _Repository:
@@ -118,19 +151,16 @@ def _add(stream: IO[bytes], path: str, version: Version | None) -> None:
         stream.write(version.content + b"\n")
 
 
-def _read(output: bytes, readable: Callable[[str], bool], uncovered: tuple[str, ...]) -> Diff:
-    counts, _, patch = output.partition(b"\0\0")
+def _read(counts: bytes, patch: bytes, readable: Callable[[str], bool]) -> Iterator[FileChange]:
     # A file that became a link has two sections, under one heading.
     sections = groupby(SECTION.split(patch)[1:], lambda section: section[: section.index(b"\n")])
-    files, text = [], []
     for (added, removed, name), (_, group) in zip(
         COUNTS.findall(counts + b"\0"), sections, strict=True
     ):
         path, parts = os.fsdecode(name), list(group)
         lines = (0, 0) if added == b"-" else (int(added), int(removed))
-        files.append(FileChange(shown(path), _status(parts), *lines))
-        text += [_to_read(part, readable(path)) for part in parts]
-    return Diff(tuple(files), patch, "".join(text), uncovered)
+        text = "".join(_to_read(part, readable(path)) for part in parts)
+        yield FileChange(shown(path), _status(parts), *lines, text)
 
 
 def _status(parts: list[bytes]) -> Literal["added", "changed", "deleted"]:

@@ -1,6 +1,7 @@
 """One task's snapshots of one workspace."""
 
 import asyncio
+import os
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from minutebook.team.snapshots import folders
 from minutebook.team.snapshots.changes import Diff, Rollback
 from minutebook.team.snapshots.command import Command
 from minutebook.team.snapshots.coverage import EXCLUDED
-from minutebook.team.snapshots.diffs import make_diff
+from minutebook.team.snapshots.diffs import changed_paths, make_diff
 from minutebook.team.snapshots.git import Git
 from minutebook.team.snapshots.ledger import Ledger
 from minutebook.team.snapshots.lock import WorkspaceLock
@@ -26,7 +27,7 @@ from minutebook.tools.policy.judge import Judge
 from minutebook.tools.policy.rules import Policy
 
 T = TypeVar("T")
-STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
+_BESIDE_A_STORE = ("", "-wal", "-shm", "-journal", "-locks")
 
 
 class Snapshots:
@@ -54,6 +55,11 @@ class Snapshots:
         self._resources = ExitStack()
         # One thread keeps the steps in order, also those whose caller was cancelled.
         self._worker = ThreadPoolExecutor(1, "minutebook-snapshots")
+
+    def check_kept(self) -> None:
+        """For a task that has been opened before."""
+        if not (self._folder / LEDGER).exists():
+            raise StoreError(f"the task's snapshots are gone, or on another host: {self._folder}")
 
     async def open(self) -> None:
         """Take the workspace, or raise `WorkspaceBusy`, and settle what a crash left open."""
@@ -104,6 +110,14 @@ class Snapshots:
         """A durable place in the task's list of changes. 0 is the workspace as found."""
         return await self._track(Tracker.mark)
 
+    async def changed(self, since: int) -> tuple[str, ...]:
+        """The paths changed from one mark to the last, whether or not a diff shows them."""
+        return await self._track(lambda tracker: changed_paths(tracker.ledger, since))
+
+    async def drop_bytecode(self, since: float) -> None:
+        """Delete what Python's caches got since a time. It would run in the source's place."""
+        await self._track(lambda tracker: tracker.tree.drop_bytecode(since))
+
     async def diff(
         self,
         since: int = 0,
@@ -118,9 +132,15 @@ class Snapshots:
         if self._tracker and until is None:
             await self._finish(Tracker.catch_up)
 
+        judge = readable or Judge(Policy(), self.root).may_read
+
+        def may_read(path: str) -> bool:
+            # A folder is no secret, but the file whose place it took may have been.
+            as_a_file = f"{path}/{os.path.basename(path)}"
+            return judge(path) and (not os.path.isdir(self.root / path) or judge(as_a_file))
+
         def make() -> Diff:
             with self._explained():
-                may_read = readable or Judge(Policy(), self.root).may_read
                 return make_diff(Git(str(self.root)), self._folder / LEDGER, since, until, may_read)
 
         return await in_thread(make)
@@ -142,10 +162,11 @@ class Snapshots:
         if self._tracker:
             return
         with ExitStack() as stack:
-            stack.enter_context(closing(WorkspaceLock(self.root)))
+            if not self._folder.exists():
+                folders.prepare(self._folder, self.root)
+            stack.enter_context(closing(WorkspaceLock(self.root, self._folder)))
             stack.callback(folders.drop_unwanted, self._mirror)
             if not (self._folder / LEDGER).exists():
-                folders.prepare(self._folder, self.root)
                 Ledger.create(self._folder / LEDGER)
             if (dead := folders.open_window(self._mirror)) and dead != self._folder:
                 with closing(Tracker(str(self.root), dead, self._mirror)) as other:
@@ -154,8 +175,8 @@ class Snapshots:
             stack.callback(tracker.close)
             for path in self._exclude:
                 if (real := Path(path).resolve()).parent.is_relative_to(self.root):
-                    for suffix in STORE_SUFFIXES:
-                        tracker.coverage.decide(f"{real.relative_to(self.root)}{suffix}", EXCLUDED)
+                    for end in _BESIDE_A_STORE:
+                        tracker.coverage.decide(f"{real.relative_to(self.root)}{end}", EXCLUDED)
             tracker.recover()
             tracker.coverage.git.program()
             self.traced = self.traced and can_trace()

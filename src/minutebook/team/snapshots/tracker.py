@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from minutebook.team.snapshots.coverage import BULK, EXCLUDED, PINNED, SOURCE, Coverage
+from minutebook.team.snapshots.coverage import BULK, CACHE_FILES, EXCLUDED, PINNED, SOURCE, Coverage
 from minutebook.team.snapshots.ledger import Ledger
 from minutebook.team.snapshots.mirror import Mirror
 from minutebook.team.snapshots.states import ABSENT, CACHE, LOST, Seen, kind_of, parents, state_of
@@ -98,7 +98,8 @@ class Tracker:
                 place, enclosed = self.tree.at(step), self.coverage.enclosing(step)
                 if step != path and os.path.lexists(place):
                     continue
-                if enclosed or (os.path.isfile(place) and os.path.getsize(place) > MAX_FILE_BYTES):
+                is_large = os.path.isfile(place) and os.path.getsize(place) > MAX_FILE_BYTES
+                if enclosed or is_large or CACHE_FILES.search(step):
                     self.coverage.decide(step, PINNED)
                 elif step != path and self.coverage.closed(step) in (BULK, CACHE):
                     self.coverage.decide(step, SOURCE)

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from operator import attrgetter
 
 from minutebook.errors import ConfigError
@@ -132,17 +133,30 @@ class Tree:
                     del entries[name]
             yield prefix, entries, bulk
 
-    def check_size(self) -> None:
-        count, waiting = 0, [""]
-        while waiting and count <= MAX_FILES:
+    def _entries(self) -> Iterator[os.DirEntry[str]]:
+        """Those of each covered folder. It is quicker than `walk`, as it reads no stamps."""
+        waiting = [""]
+        while waiting:
             prefix = waiting.pop()
             with suppress(OSError), os.scandir(self.at(prefix)) as entries:
                 for entry in entries:
-                    count += 1
+                    yield entry
                     is_folder = entry.is_dir(follow_symlinks=False)
                     if is_folder and not self.coverage.closed(prefix + entry.name):
                         waiting.append(f"{prefix}{entry.name}/")
-        if count > MAX_FILES:
+
+    def drop_bytecode(self, since: float) -> None:
+        for entry in self._entries():
+            if entry.name == "__pycache__" and entry.is_dir(follow_symlinks=False):
+                for name, stamp in listing(entry.path).items():
+                    place = f"{entry.path}/{name}"
+                    is_new = name.endswith(".pyc") and stamp[CTIME] >= since * 1e9
+                    if is_new and not self.coverage.is_pinned(os.path.relpath(place, self.root)):
+                        with suppress(OSError):
+                            os.unlink(place)
+
+    def check_size(self) -> None:
+        if next(islice(self._entries(), MAX_FILES, None), None):
             raise ConfigError(
                 f"{self.root} has over {MAX_FILES:,} files, too many for a workspace: "
                 "choose the folder of one project"
