@@ -110,6 +110,11 @@ async def test_a_process_that_stays_with_a_waiting_task_does_not_keep_others_out
     await interrupt(following)
 
 
+async def test_a_task_that_is_left_waiting_has_freed_its_workspace(runtime, project):
+    assert (await runtime.task(asking().solo(project, policy=ASK)).run("Go")).exit_code == 8
+    assert (await runtime.task(Cast().solo(project)).run("Go")).exit_code == 0
+
+
 async def test_two_who_wait_with_different_options_come_to_rest(runtime, other, project):
     cast = asking()
     one, two = (

@@ -19,6 +19,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from minutebook import ToolError
 from minutebook.errors import ConfigError, StoreError
 from minutebook.team.snapshots import Diff, Rollback, Snapshots, WorkspaceBusy, erase, tree
 from minutebook.tools import Workspace
@@ -133,6 +134,17 @@ async def test_a_users_edit_between_two_of_the_tasks_is_kept_and_not_in_the_diff
         assert "+first" in diff.text and "+second" in diff.text and "user" not in diff.text
         assert await snapshots.rollback(0) == Rollback(("a",), ("a",))
     assert (root / "a").read_bytes() == users
+
+
+async def test_a_save_that_gets_an_edit_refused_is_the_users(root):
+    user(root, "echo old > a")
+    async with task(root) as snapshots:
+        with pytest.raises(ToolError):
+            async with snapshots.editing(["a"]):
+                user(root, "echo user > a")
+                raise ToolError("a changed just as it was to be written")
+        assert await snapshots.rollback(0) == Rollback()
+    assert (root / "a").read_text() == "user\n"
 
 
 @traced_only

@@ -50,6 +50,11 @@ class LiveTask(Attended):
     def has_work(self) -> bool:
         return next_step(self.view.state, self._here(self.view.state, ())) is not None
 
+    async def let_go(self) -> None:
+        """Free the workspace of a task that waits, unless someone here stays with it."""
+        if self.view.state.is_waiting and not self._is_in_charge():
+            await self._leave()
+
     # For the driver.
 
     def wanted(self, state: TaskState) -> bool:

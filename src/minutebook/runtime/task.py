@@ -11,7 +11,14 @@ from msgspec.structs import replace
 from minutebook.agent import entries as e
 from minutebook.engine.feed import Follower
 from minutebook.engine.view import View, pages
-from minutebook.errors import ConfigError, InvalidInput, RunFailed, SessionNotFound, StoreError
+from minutebook.errors import (
+    ConfigError,
+    InvalidInput,
+    MinutebookError,
+    RunFailed,
+    SessionNotFound,
+    StoreError,
+)
 from minutebook.journal.entry import Entry, Row, stamped, to_body
 from minutebook.journal.store import NewSession, SessionInfo, Stale
 from minutebook.runtime import accounts, requests
@@ -155,7 +162,7 @@ class Task(requests.Answering):
         entries = [each async for each in self.events(follow=False) if isinstance(each, Entry)]
         made = report.of_journal(self.id, entries, request)
         if made and not made.final_state:
-            with suppress(InvalidInput, StoreError):  # the snapshots are elsewhere
+            with suppress(MinutebookError):  # as when the snapshots are on another host
                 diff = await self.diff()
                 touched = [each.path for each in diff.files]
                 return replace(made, touched_files=touched, uncovered_files=list(diff.uncovered))
@@ -220,6 +227,7 @@ class Task(requests.Answering):
 
             with await self._attending(live):
                 await live.driver.until(is_at_rest)
+            await live.let_go()
         made = await self.report(request)
         assert made
         return made

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from minutebook import reading
 from minutebook.errors import ConfigError
+from minutebook.tools.shell.repositories import top_of
 
 MAX_LISTED = 150
 MAX_INSTRUCTIONS = 2**20
@@ -43,8 +44,7 @@ def layout(root: Path) -> str:
 
 def _instruction_files(root: Path, may_read: Callable[[str], bool]) -> Iterator[Path]:
     """From the top of the repository down to the workspace, so that the nearest comes last."""
-    upwards = [root, *root.parents]
-    top = next((folder for folder in upwards if (folder / ".git").exists()), root)
+    upwards, top = [root, *root.parents], top_of(root) or root
     for folder in reversed(upwards[: upwards.index(top) + 1]):
         names = [each.name for each in _entries(folder) if each.name.lower() == "agents.md"]
         for file in (folder / name for name in names[:1]):

@@ -71,7 +71,7 @@ class Site:
     async def lock(self, state: TaskState) -> None:
         """Raises `WorkspaceBusy`, or `StoreError` if the workspace or its snapshots are gone."""
         if not self.root.is_dir():
-            raise StoreError(f"the workspace {self.root} is gone. If it was moved, move it back")
+            raise StoreError(f"there is no folder {self.root}. If it was moved, move it back")
         if state.has_snapshots:
             self.snapshots.check_kept()
         await self.snapshots.open()

@@ -10,6 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from minutebook.agent.tools import OutcomeUnknown, ToolError
 from minutebook.errors import ConfigError, StoreError
 from minutebook.team.snapshots import folders
 from minutebook.team.snapshots.changes import Diff, Rollback
@@ -74,11 +75,15 @@ class Snapshots:
 
     @asynccontextmanager
     async def editing(self, paths: Sequence[str]) -> AsyncIterator[None]:
-        """Around a write to these workspace-relative paths."""
+        """Around a write to these workspace-relative paths. A `ToolError` means there was none."""
         edit = object()
         try:
             await self._track(lambda tracker: tracker.hold_edits(edit, paths))
             yield
+        except ToolError as error:
+            if not isinstance(error, OutcomeUnknown):
+                await self._finish(lambda tracker: tracker.disown(edit))
+            raise
         finally:
             await self._finish(lambda tracker: tracker.release(edit))
 

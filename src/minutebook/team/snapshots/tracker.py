@@ -76,6 +76,14 @@ class Tracker:
             if not self._holders[path]:
                 del self._holders[path]
 
+    def disown(self, holder: object) -> None:
+        """It wrote nothing, so whatever has changed in its holds is someone else's."""
+        held = self.ledger.held()
+        for path in [path for path, holders in self._holders.items() if holders == {holder}]:
+            with self.ledger.db:
+                self.ledger.settle(path, Seen(held[path]))
+            del self._holders[path]
+
     @contextmanager
     def holding(self, path: str) -> Iterator[None]:
         holder, paths = object(), [path, *self._own_bulk(path)]
