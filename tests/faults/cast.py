@@ -44,14 +44,20 @@ class Cast:
         def note(*fact):
             self.note(*fact)
 
+        def effect(name, **options):  # a function each, as an approval binds all tools of one
+            async def body(ctx: Context, name: str) -> str:
+                return await self.effect(ctx.call_key, name)
+
+            return tool(body, name=name, **options)
+
         tools = [
-            tool(self.effect),
-            tool(self.effect, name="safe", idempotent=True),
-            tool(self.effect, name="alone", sequential=True),
-            tool(self.effect, name="guarded", approval=True),
-            tool(self.effect, name="eventual", approval="background"),
-            tool(self.effect, name="outside", external=True),
-            tool(self.effect, name="forbidden"),
+            effect("effect"),
+            effect("safe", idempotent=True),
+            effect("alone", sequential=True),
+            effect("guarded", approval=True),
+            effect("eventual", approval="background"),
+            effect("outside", external=True),
+            effect("forbidden"),
         ]
 
         def agent(name, tools, **options):
@@ -72,8 +78,9 @@ class Cast:
         self.models = {"bot": watched(self.turn, note), "chair": watched(self.pick, note)}
         self.clerk = Agent("clerk", self.models["bot"], tools=[tools[0], tools[3]], max_rounds=3)
 
-    def begin(self, rng, note, life=""):
-        self.rng, self.note, self.life = rng, note, life
+    def begin(self, rng, note, calls, life=""):
+        """The models make about `calls` calls in all, and after that only talk."""
+        self.rng, self.note, self.calls, self.life = rng, note, calls, life
         self.numbers, self.is_calm = itertools.count(), False
 
     def unique(self, word):
@@ -86,10 +93,10 @@ class Cast:
         if self.rng.random() < 0.5:
             await asyncio.sleep(self.rng.choice([0, 0.001, 0.003]))
 
-    async def effect(self, ctx: Context, name: str) -> str:
-        self.note("start", ctx.call_key, name)
+    async def effect(self, key, name):
+        self.note("start", key, name)
         await self.dawdle()
-        self.note("end", ctx.call_key)
+        self.note("end", key)
         return "done " * self.rng.choice([1, 1, 400])
 
     def pick(self, request):
@@ -112,8 +119,9 @@ class Cast:
             broken = mb.ToolCall("effect", '{"na')
             return rng.choice([mb.ModelError("down"), "", "[pass]", "@Ada @Bo", broken])
         count = rng.choice([1, 1, 2, 3] if messages[-1].role == "user" else [0, 0, 0, 1])
-        chosen = rng.choices([*names, "helper"] if "helper" in names else names or [""], k=count)
-        return [self._call(name) for name in chosen if name] or self.unique("reply")
+        chosen = rng.choices(names, k=max(0, min(count, self.calls))) if names else []
+        self.calls -= sum(name not in ("helper", "deep") for name in chosen)
+        return [self._call(name) for name in chosen] or self.unique("reply")
 
     def _call(self, name):
         if name.startswith("transfer"):

@@ -5,6 +5,7 @@ import gc
 import logging
 import random
 import signal
+import sys
 import time
 import traceback
 from collections import Counter
@@ -16,6 +17,7 @@ from faults.simulation import CURRENT, Clock, Disk, Process
 
 HANG_SECONDS = 60  # on the virtual clock, where a schedule takes well under one
 SPIN_SECONDS = 10  # of CPU time
+MAX_FAILURES = 10
 COUNTED = (mb.SubagentStarted, mb.Requested, mb.Steered, mb.Compacted)
 
 
@@ -23,9 +25,10 @@ class Schedule(logging.Handler):
     def __init__(self, cast, disk, seed):
         super().__init__(logging.ERROR)
         self.cast, self.disk, self.rng = cast, disk, random.Random(seed)
-        self.play = (RoomPlay if self.rng.random() < 0.25 else AgentPlay)(cast)
+        self.play = (RoomPlay if self.rng.random() < 0.2 else AgentPlay)(cast)
         self.notes, self.crashes, self.asking = [], 0, {}
-        cast.begin(self.rng, self.note)
+        self.size = 4 if self.rng.random() < 0.03 else 1
+        cast.begin(self.rng, self.note, calls=self.rng.choice([1, 1, 2]) * self.size**2)
 
     def note(self, kind, *fact):
         """A dead process's tasks run on for a moment here, but nobody hears from them."""
@@ -58,20 +61,21 @@ class Schedule(logging.Handler):
             for user in users:
                 user.cancel()
 
-        CURRENT.set(store := Process(self.disk, rng, rng.randrange(1, 16), on_death))
+        CURRENT.set(store := Process(self.disk, rng, rng.randrange(1, 10 * self.size), on_death))
         async with self.cast.runtime(store, background=rng.random() < 0.25) as runtime:
-            users.append(asyncio.create_task(self.user(runtime)))
+            if not is_first or rng.random() < 0.25 * self.size:
+                users.append(asyncio.create_task(self.user(runtime)))
             if is_first:
                 users.append(asyncio.create_task(self.play.start(runtime)))
             for outcome in await asyncio.gather(*users, return_exceptions=True):
                 is_excused = store.is_dead and isinstance(outcome, mb.MinutebookError)
                 if isinstance(outcome, Exception) and not is_excused:
                     raise outcome
-        if store.is_dead and rng.random() < 0.3:
+        if store.is_dead and rng.random() < 0.2 * self.size:
             await self.live()
 
     async def user(self, runtime):
-        for _ in range(self.rng.randrange(1, 3)):
+        for _ in range(self.size):
             await asyncio.sleep(self.rng.random() * 0.012)
             await self.play.act(runtime)
 
@@ -88,7 +92,7 @@ def _show(disk):
 def main(folder, amount, seed):
     cast, disk, clock = Cast(), Disk(folder / "sessions.db"), Clock()
     loop = asyncio.SelectorEventLoop(clock)
-    tally, shapes, began = Counter(), set(), time.process_time()
+    tally, shapes, failed, began = Counter(), set(), [], time.process_time()
     signal.signal(signal.SIGPROF, _spinning)
     gc.freeze()
     gc.set_threshold(20_000)
@@ -99,12 +103,16 @@ def main(folder, amount, seed):
         signal.setitimer(signal.ITIMER_PROF, SPIN_SECONDS)
         try:
             journals = loop.run_until_complete(schedule.run())
-        except BaseException:
+        except BaseException as error:
             if amount == 1:
                 _show(disk)
-            traceback.print_exc()
+            traceback.print_exc(limit=-3, file=sys.stdout)
             print(f"FAILED. To run it again, and see its journals: scripts/faults schedules 1 --seed {each}")
-            return False
+            failed.append(loop)  # and kept, or its tasks would end in another schedule's time
+            if len(failed) == MAX_FAILURES or isinstance(error, KeyboardInterrupt):
+                return False
+            loop, disk = asyncio.SelectorEventLoop(clock), Disk(folder / f"{each}.db")
+            continue
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
             logging.root.handlers = [logging.NullHandler()]
@@ -113,10 +121,10 @@ def main(folder, amount, seed):
         tally.update({kind: sum(len(log[kind]) for log in journals) for kind in COUNTED})
         tally.update(crashes=schedule.crashes, rooms=isinstance(schedule.play, RoomPlay))
     print(
-        f"{amount:,} schedules passed, {tally['rooms']:,} of them in rooms:"
+        f"{amount - len(failed):,} of {amount:,} schedules passed, {tally['rooms']:,} of them in rooms:"
         f" {tally['crashes']:,} crashes, {tally['request']:,} model calls,"
         f" {tally['start']:,} tool calls, {len(shapes):,} distinct journals."
     )
     print("Entries:", ", ".join(f"{tally[kind]:,} {kind.__name__}" for kind in COUNTED))
     print(f"{(time.process_time() - began) / amount * 1000:.1f} ms of CPU time each")
-    return True
+    return not failed

@@ -1,0 +1,30 @@
+"""The agent that the soak serves. Loading it also lets SIGUSR1 ask the server for its vitals."""
+
+import asyncio
+import os
+import signal
+import sys
+
+from minutebook import Agent, Model, tool
+
+
+def lookup(order: str) -> str:
+    """Find an order."""
+    return f"Order {order} is late. " * 40
+
+
+@tool(approval=True)
+async def refund(order: str) -> str:
+    """Refund an order."""
+    return "Refunded."
+
+
+def vitals(number, frame):
+    print(len(asyncio.all_tasks()), sys.getallocatedblocks(), flush=True)
+
+
+signal.signal(signal.SIGUSR1, vitals)
+url = os.environ["SOAK_MODEL_URL"]
+model = Model("flaky", base_url=url, idle_timeout=1, retry_delay=0.05, rest=0.2)
+helper = Agent("helper", model, tools=[lookup])
+shop = Agent("shop", model, tools=[lookup, refund, helper])
