@@ -3,9 +3,12 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
+
+USER_SETTING = re.compile(r"MINUTEBOOK_(?!RECORDINGS$).*|XDG_.*|OTEL_.*|(?i:.*_proxy)")
 
 parser = argparse.ArgumentParser("scripts/faults", description=__doc__)
 commands = parser.add_subparsers(dest="command", required=True)
@@ -25,7 +28,7 @@ options = vars(parser.parse_args())
 name = options.pop("command")
 in_memory = "/dev/shm" if name == "schedules" and os.path.isdir("/dev/shm") else None
 with tempfile.TemporaryDirectory(prefix="minutebook-faults-", dir=in_memory) as folder:
-    for variable in [each for each in os.environ if each.startswith(("XDG_", "MINUTEBOOK_"))]:
+    for variable in filter(USER_SETTING.fullmatch, list(os.environ)):
         del os.environ[variable]
     os.environ["HOME"] = tempfile.mkdtemp(dir=folder)
     sys.stdout.reconfigure(line_buffering=True)

@@ -45,13 +45,14 @@ class Flaky:
             part = ToolCall(name, arguments, f"call_{rng.getrandbits(64)}")
         stream = chat.write(Reply((part,), Usage(10, 10), "stop"), body).encode()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(http)
-        await response.write(stream[: (cut := rng.randrange(len(stream) // 2))])
-        await asyncio.sleep(60 if fate == "stalled" else 0.03)
-        if fate == "whole":
-            await response.write(stream[cut:])
-        elif http.transport:
-            http.transport.abort()
+        with suppress(ConnectionError):  # the run was cancelled
+            await response.prepare(http)
+            await response.write(stream[: (cut := rng.randrange(len(stream) // 2))])
+            await asyncio.sleep(60 if fate == "stalled" else 0.03)
+            if fate == "whole":
+                await response.write(stream[cut:])
+            elif http.transport:
+                http.transport.abort()
         return response
 
 
