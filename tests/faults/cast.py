@@ -96,7 +96,6 @@ class Cast:
     async def effect(self, key, name):
         self.note("start", key, name)
         await self.dawdle()
-        self.note("end", key)
         return "done " * self.rng.choice([1, 1, 400])
 
     def pick(self, request):

@@ -1,10 +1,12 @@
 """A coding task in the real sandbox that is right in the end, or is rejected and undone."""
 
+import asyncio
+
+from faults import promises
+from faults.cast import watched
 from team.playing import Cast, brief, plan, review, step, write
 
 import minutebook as mb
-from faults import promises
-from faults.cast import watched
 from minutebook.testing import call
 
 BEFORE = {"app.txt": (0o644, "bad\n"), "old.sh": (0o755, "true\n")}
@@ -54,7 +56,6 @@ class TaskPlay:
     def code(self, request):
         last = request.messages[-1]
         if last.call and "unknown" not in last.text:
-            self.cast.note("told", last.text)
             return "Done."
         if "Do step 2" in brief(request):
             return call("shell", command=COMMAND.format(self.cast.unique("command")))
@@ -68,7 +69,14 @@ class TaskPlay:
         self.cast.note("sent")
 
     async def finish(self, runtime):
+        async def tick(events):  # so that kills spread over the task, however busy the machine
+            async for _, event in events:
+                if isinstance(event, mb.Replied | mb.ToolStarted) or "team" in event.__module__:
+                    self.cast.note("tick")
+
+        ticking = asyncio.create_task(tick(runtime.events()))
         self.report = await runtime.task(self.team, "it").resume()
+        ticking.cancel()
 
     async def start(self, runtime):
         """A task has one request, and no users who interfere."""
@@ -88,7 +96,7 @@ class TaskPlay:
         found = files(self.project)
         ran = found.pop("ran.log")[1].splitlines()
         assert len(ran) == len(set(ran)), f"promise 2: a command ran twice: {ran}"
-        assert found == AFTER, f"the workspace is wrong: {found}, {notes}"
+        assert found == AFTER, f"the workspace is wrong: {found}"
         if self.is_accepted:
             await task.rollback()
             assert files(self.project) == BEFORE, f"not restored: {files(self.project)}"

@@ -85,7 +85,12 @@ def misshapen(rng, value):
 def damaged_stream(rng, api):
     calls = [mb.ToolCall("add", '{"a": 1}', f"call_{n}") for n in range(rng.randrange(3))]
     reply = mb.Reply((mb.Reasoning("Let me"), mb.Text("Café 🙂"), *calls), mb.Usage(9, 4), "stop")
-    events = APIS[api].write(reply, {"model": "m", "input": [], "messages": []}).replace("\r", "").split("\n\n")
+    events = (
+        APIS[api]
+        .write(reply, {"model": "m", "input": [], "messages": []})
+        .replace("\r", "")
+        .split("\n\n")
+    )
     for _ in range(rng.choice([0, 1, 1, 2, 4])):
         at = rng.randrange(len(events))
         head, mark, data = events[at].partition("data: ")

@@ -16,10 +16,10 @@ from collections import Counter
 from contextlib import suppress
 
 import psutil
-
 from faults import promises
 from faults.cast import AgentPlay, Cast, RoomPlay
 from faults.coding import TaskPlay
+
 from minutebook import Runtime
 from minutebook.journal.stores import open_store
 
@@ -27,7 +27,7 @@ HANG_SECONDS = 120
 SET_CHILD_SUBREAPER = 36
 UNFINISHED = ("queued", "unfinished", "interrupted")
 # By kind of play: its share of the kills, the notes before a kill, and the seconds after the last.
-PLANS = {AgentPlay: (0.5, 12, 0.004), RoomPlay: (0.3, 12, 0.004), TaskPlay: (0.2, 4, 0.25)}
+PLANS = {AgentPlay: (0.35, 25, 0.004), RoomPlay: (0.25, 20, 0.004), TaskPlay: (0.4, 20, 0.03)}
 MAX_KILLS = 6  # of one play
 
 
@@ -37,6 +37,7 @@ class Trial:
     def __init__(self, cast, folder, kind, seed):
         self.cast, self.folder, self.kind, self.seed = cast, folder, kind, seed
         self.rng, self.notes, self.hits = random.Random(seed), [], 0
+        self.phases = []  # of a task, as each kill left it
 
     def run(self, wanted):
         _, most, seconds = PLANS[self.kind]
@@ -72,14 +73,18 @@ class Trial:
                 assert pipe.poll(HANG_SECONDS), "a hang"
                 self.notes.append(note := pipe.recv())
                 assert note[0] != "fault", note[1]
-                self.hits += note[0] == "found" and note[1] in UNFINISHED
+                if note[0] == "found" and note[1] in UNFINISHED:
+                    self.hits += 1
+                    self.phases += note[2:]
 
     def live(self, job, life, note):
         async def with_runtime():
             store = open_store(self.folder / "sessions.db")
             async with self.cast.runtime(store) as runtime:
                 info = await store.get("it")
-                note("found", info and info.status)
+                is_task = info and info.kind == "task"
+                phase = [(await runtime.task(id="it").status()).phase] if is_task else []
+                note("found", info and info.status, *phase)
                 await job(runtime, store, play, info)
 
         try:
@@ -116,7 +121,7 @@ def main(folder, amount, seed):
     if sys.platform == "linux":  # orphans become this process's children, so none can hide
         ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.umask(0o022)
-    cast, hits, tally = Cast(), Counter(), Counter()
+    cast, hits, tally, phases = Cast(), Counter(), Counter(), Counter()
     asyncio.run(warm_up())
     gc.freeze()
     while hits.total() < amount:
@@ -132,6 +137,7 @@ def main(folder, amount, seed):
                 return False
             hits[kind] += trial.hits
             tally.update(note[0] for note in trial.notes)
+            phases.update(trial.phases)
             shutil.rmtree(own)
         seed += 1
     seconds = time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -140,5 +146,6 @@ def main(folder, amount, seed):
         f" {hits[RoomPlay]:,} in rooms and {hits[TaskPlay]:,} in coding tasks."
         f" All {tally['checked']:,} finished and passed, with {tally['request']:,} model calls."
     )
+    print("Tasks' phases:", ", ".join(f"{count} {name}" for name, count in phases.most_common()))
     print(f"{tally['killed'] - tally['checked']:,} kills in all, and {seconds:.0f} s of CPU time")
     return True

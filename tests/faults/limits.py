@@ -11,8 +11,9 @@ import traceback
 from contextlib import contextmanager
 from pathlib import Path
 
-import minutebook as mb
 from faults.stated import LIMITS, Refused
+
+import minutebook as mb
 
 CAP_BYTES = 2 << 30
 CAP_SECONDS = 60  # of CPU time, for all the sizes of one limit

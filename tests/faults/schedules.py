@@ -10,10 +10,11 @@ import time
 import traceback
 from collections import Counter
 
-import minutebook as mb
 from faults import promises
 from faults.cast import AgentPlay, Cast, RoomPlay
 from faults.simulation import CURRENT, Clock, Disk, Process
+
+import minutebook as mb
 
 HANG_SECONDS = 60  # on the virtual clock, where a schedule takes well under one
 SPIN_SECONDS = 10  # of CPU time
@@ -107,7 +108,7 @@ def main(folder, amount, seed):
             if amount == 1:
                 _show(disk)
             traceback.print_exc(limit=-3, file=sys.stdout)
-            print(f"FAILED. To run it again, and see its journals: scripts/faults schedules 1 --seed {each}")
+            print(f"FAILED. To see its journals: scripts/faults schedules 1 --seed {each}")
             failed.append(loop)  # and kept, or its tasks would end in another schedule's time
             if len(failed) == MAX_FAILURES or isinstance(error, KeyboardInterrupt):
                 return False
@@ -121,7 +122,7 @@ def main(folder, amount, seed):
         tally.update({kind: sum(len(log[kind]) for log in journals) for kind in COUNTED})
         tally.update(crashes=schedule.crashes, rooms=isinstance(schedule.play, RoomPlay))
     print(
-        f"{amount - len(failed):,} of {amount:,} schedules passed, {tally['rooms']:,} of them in rooms:"
+        f"{amount - len(failed):,} of {amount:,} schedules passed, {tally['rooms']:,} in rooms:"
         f" {tally['crashes']:,} crashes, {tally['request']:,} model calls,"
         f" {tally['start']:,} tool calls, {len(shapes):,} distinct journals."
     )

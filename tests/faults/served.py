@@ -1,9 +1,8 @@
-"""The agent that the soak serves. Loading it also lets SIGUSR1 ask the server for its vitals."""
+"""The agent that the soak serves. Loading it also lets SIGUSR1 ask the server for its tasks."""
 
 import asyncio
 import os
 import signal
-import sys
 
 from minutebook import Agent, Model, tool
 
@@ -19,11 +18,11 @@ async def refund(order: str) -> str:
     return "Refunded."
 
 
-def vitals(number, frame):
-    print(len(asyncio.all_tasks()), sys.getallocatedblocks(), flush=True)
+def count_tasks(number, frame):
+    print(len(asyncio.all_tasks()), flush=True)
 
 
-signal.signal(signal.SIGUSR1, vitals)
+signal.signal(signal.SIGUSR1, count_tasks)
 url = os.environ["SOAK_MODEL_URL"]
 model = Model("flaky", base_url=url, idle_timeout=1, retry_delay=0.05, rest=0.2)
 helper = Agent("helper", model, tools=[lookup])

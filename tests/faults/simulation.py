@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import secrets
 import selectors
-import sqlite3
 import time
 
 from minutebook import StoreError
@@ -69,37 +68,34 @@ class Process(SqliteStore):
     async def close(self):
         self._watcher.close()
         await self._writer.close()
-        self._liveness.close()
+        if not self.is_dead:
+            self._liveness.close()
         self.disk.spare.append(self._pair)
 
     def die(self):
         self.is_dead = True
-        self._liveness.close()
+        if lock := self._liveness._lock:
+            lock.close()  # its file stays, as after a real death
         self.on_death()
 
 
 class SeededWriter(Writer):
     """The real transactions, at moments that the seed picks in place of the writing thread."""
 
-    def __init__(self, db: sqlite3.Connection, process):
+    def __init__(self, db, process):
         self._db, self._path, self._process = db, process.path, process
         self._loop, self._waiting, self._count = asyncio.get_running_loop(), [], 0
 
     def submit(self, operation, in_transaction=True):
         if not self._waiting:
-            self._soon(self._commit)
+            chance = self._process.rng.random()
+            self._loop.call_later(chance / 100 if chance < 0.3 else 0, self._commit)
         self._waiting.append(write := _Write(operation, self._loop.create_future(), in_transaction))
         return write.done
 
     async def close(self):
         if self._waiting:
             self._commit()
-
-    def _soon(self, action, *args):
-        if (chance := self._process.rng.random()) < 0.3:
-            self._loop.call_later(chance / 100, action, *args)
-        else:
-            self._loop.call_soon(action, *args)
 
     def _commit(self):
         process, writes, self._waiting = self._process, self._waiting, []
@@ -111,5 +107,4 @@ class SeededWriter(Writer):
             process.die()
         if process.is_dead or not writes:
             outcomes = [(None, StoreError("the process is dead")) for _ in writes]
-        # Outcomes arrive in the order of their commits, as they do from the thread.
         self._loop.call_soon(_deliver, writes, outcomes)

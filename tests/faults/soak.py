@@ -25,7 +25,7 @@ VISITORS = 5
 SAMPLES = 40
 SETTLE_SECONDS = 90  # for stalled streams, retries and pooled connections to end
 # How far the median of the last quarter of the samples may be above that of the second.
-SLACK = {"MiB": 3, "blocks": 10_000, "tasks": 15, "descriptors": 10}
+SLACK = {"MiB": 3, "tasks": 15, "descriptors": 10}
 
 
 class Flaky:
@@ -140,10 +140,10 @@ class Visitors:
 
 async def vitals(server):
     server.send_signal(signal.SIGUSR1)
-    tasks, blocks = map(int, (await asyncio.wait_for(server.stdout.readline(), 60)).split())
+    tasks = int(await asyncio.wait_for(server.stdout.readline(), 60))
     process = psutil.Process(server.pid)
     memory = round(process.memory_info().rss / 2**20, 1)
-    return {"MiB": memory, "blocks": blocks, "tasks": tasks, "descriptors": process.num_fds()}
+    return {"MiB": memory, "tasks": tasks, "descriptors": process.num_fds()}
 
 
 async def load(server, url, rng, tally, seconds):

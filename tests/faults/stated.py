@@ -58,7 +58,9 @@ async def tell(place, tool, made):
     session = place.runtime.session(Agent("a", caller, tools=[tool]))
     with place.timed():
         await session.run("Go")
-    if (told := results(caller)[0]).startswith(("Error", "The call")):
+    if (told := results(caller)[0]).startswith(
+        ("Error", "The call", "The tool")
+    ) or "Only images" in told:
         raise Refused(told)
 
 
@@ -97,9 +99,9 @@ async def session_owner(place, size):
     await run(place, owner="x" * size)
 
 
-@limit(64 * 1024, "64", far=1000)
+@limit(64 * 1024, "65,536", far=1000)
 async def session_metadata(place, size):
-    await run(place, metadata={"k": "x" * (size - len('{"k":""}'))})
+    await run(place, metadata={"k": "x" * (size - len('{"k": ""}'))})
 
 
 @limit(100, "100", far=10_000)
@@ -283,7 +285,7 @@ async def files_read(place, size):
     await tell(place, files(place), call("read_file", path="a.txt"))
 
 
-@limit(3_750_000, "3.75", far=10)
+@limit(3_750_000, "3,750,000", far=10)
 async def files_image(place, size):
     (place.folder / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n".ljust(size, b"\0"))
     await tell(place, files(place), call("read_file", path="a.png"))
@@ -292,7 +294,7 @@ async def files_image(place, size):
 @limit(500, "500")
 async def files_patch(place, size):
     patch = "".join(f"*** Add File: {number}.txt\n+x\n" for number in range(size))
-    await tell(place, files(place), call("apply_patch", patch=patch))
+    await tell(place, files(place), call("apply_patch", patch=f"{patch}*** End Patch"))
 
 
 @limit(2000, "2000", far=1000)
@@ -320,9 +322,9 @@ async def policy_characters(place, size):
     judge(place, f"echo '{words(size - 7)}'")
 
 
-@limit(32, "nest", far=1000)
+@limit(32, "too complex", far=1000)
 async def policy_nesting(place, size):
-    judge(place, "echo " + "$(echo " * (size - 1) + ")" * (size - 1))
+    judge(place, "echo " + "$(echo " * size + ")" * size)
 
 
 @limit(200_000, "200,000")
@@ -344,7 +346,9 @@ async def serving(place):
         async with server.lifespan():
             task = asyncio.create_task(host.serve([listener]))
             try:
-                async with aiohttp.ClientSession(url, headers={"Authorization": "Bearer k"}) as http:
+                async with aiohttp.ClientSession(
+                    url, headers={"Authorization": "Bearer k"}
+                ) as http:
                     yield http
             finally:
                 host.should_exit = True
