@@ -322,7 +322,7 @@ async def policy_characters(place, size):
     judge(place, f"echo '{words(size - 7)}'")
 
 
-@limit(32, "too complex", far=1000)
+@limit(32, "too complex", far=300)
 async def policy_nesting(place, size):
     judge(place, "echo " + "$(echo " * size + ")" * size)
 
