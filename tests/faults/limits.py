@@ -65,7 +65,7 @@ async def try_out(folder, limit):
         costs.append(seconds)
     _, small, full = costs  # the first only warms up
     assert full < 3 * STEP * small + 0.25, f"{full:.2f} s, where an eighth takes {small:.3f} s"
-    for size in limit.size + limit.margin, limit.size * limit.far:
+    for size in limit.size + 1, limit.size * limit.far:
         seconds, refusal = await attempt(folder, limit, size)
         assert refusal, f"{size:,} is accepted"
         assert limit.says in refusal and len(refusal) < 1000, f"at {size:,}: {refusal[:1000]}"

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import signal
 import socket
 import struct
@@ -217,7 +218,9 @@ async def soak(folder, minutes, rng):
             server.terminate()
         await server.wait()
         await runner.cleanup()
-        print(log := (folder / "errors.log").read_text()[:5000], end="")
+        log = (folder / "errors.log").read_text()
+        for line, count in Counter(re.sub(r"(?m)^\d{4}\S+ \S+ ", "", log).splitlines()).items():
+            print(f"logged {count:,} times: {line}")
     faults += ["the server logged errors"] * ("ERROR" in log or "Traceback" in log)
     faults += [f"the server exited with {server.returncode}"] * bool(server.returncode)
     print(", ".join(f"{count:,} {name}" for name, count in sorted(tally.items())))

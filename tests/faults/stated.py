@@ -33,7 +33,6 @@ class Limit(NamedTuple):
     size: int
     says: str  # what the refusal must mention
     far: int = 100  # times the limit
-    margin: int = 1  # past the limit, at which it must hold
 
 
 def limit(size, says, **options):
@@ -199,6 +198,12 @@ async def skill_size(place, size):
 async def skill_front_matter(place, size):
     front = "---\ndescription: x\nmore: [" + "[a]," * (size // 4 - 8) + "]"
     place.file("s/SKILL.md", front.ljust(size - 1) + "\n---\n")
+    find_skills(place)
+
+
+@limit(20, "20 deep", far=400)
+async def skill_nesting(place, size):
+    place.file("s/SKILL.md", f"---\ndescription: x\nmore:\n  {'[' * size}{']' * size}\n---\n")
     find_skills(place)
 
 

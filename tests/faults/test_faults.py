@@ -14,7 +14,7 @@ import pytest
         ("schedules 300", "300 of 300 schedules passed"),
         ("kills 12", "12 kills hit unfinished work"),
         ("fuzz 50", "gemini streams"),
-        ("limits _id _name nesting skill_size config_agents task_", "9 of 9 limits hold"),
+        ("limits _id _name nesting skill_size config_agents task_", "10 of 10 limits hold"),
     ],
 )
 def test_a_share(command, says):

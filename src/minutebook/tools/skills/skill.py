@@ -13,6 +13,7 @@ from minutebook.reading import decode, read_bytes
 MAX_SKILL_SIZE = 1024 * 1024
 MAX_FILE_SIZE = 5 * 1024 * 1024
 MAX_FRONT_MATTER = 16_384
+MAX_NESTING = 20
 MAX_NAME = 64
 MAX_DESCRIPTION = 4096  # the format says 1024, which published skills overstep
 UNWANTED_FOLDERS = ("node_modules", "__pycache__")
@@ -90,11 +91,17 @@ def _split(text: str) -> tuple[dict[str, Any], str]:
 def _read_yaml(text: str) -> dict[str, Any]:
     import yaml
 
+    class Loader(yaml.BaseLoader):  # it makes text, never objects
+        def fetch_more_tokens(self) -> None:
+            if self.flow_level > MAX_NESTING:  # each token costs a look at every open bracket
+                raise ValueError(f"its brackets are nested more than {MAX_NESTING} deep")
+            super().fetch_more_tokens()
+
     faults = []
     # Other clients take `description: Use when: ...`, which is not YAML. As a block, it is.
     for attempt in text, _PLAIN_VALUE.sub(r"\1: >-\n ", text):
         try:
-            fields = yaml.load(attempt, yaml.BaseLoader) or {}  # it makes text, never objects
+            fields = yaml.load(attempt, Loader) or {}
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             faults.append(error)
             continue
