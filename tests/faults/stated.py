@@ -233,7 +233,7 @@ async def skill_count(place, size):
     find_skills(place)
 
 
-@limit(5000, "5,000", far=10)
+@limit(5000, "5,000", far=4)
 async def skill_folders(place, size):
     place.file("0/SKILL.md", "---\ndescription: x\n---\n")
     for number in range(1, size - 1):
@@ -368,7 +368,7 @@ async def post(place, body):
                     raise Refused((await response.json())["message"])
 
 
-@limit(4 * MIB, "4,194,304", far=50)
+@limit(4 * MIB, "4,194,304", far=10)  # the time is mostly the client's
 async def server_body(place, size):
     await post(place, '{"content": "Hi"}'.ljust(size))
 
