@@ -9,13 +9,16 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 import types
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from msgspec.inspect import DictType, StructType, type_info
 
-from minutebook import Model, Reply, Text, TextDelta, ToolCall, Usage
+from minutebook import Model, Reply, RoomConfig, Text, TextDelta, ToolCall, Usage
+from minutebook.cli.schema import Document, read
 from minutebook.cli.verbs import minutebook
 from minutebook.models.embedded import EmbeddedModel
 
@@ -125,9 +128,67 @@ def snippets(page):
 def test_commands_name_real_verbs_and_options(page):
     for snippet in snippets(page):
         bare = re.sub(r""""[^"]*"|'[^']*'| #.*""", "", snippet)
+        assert not re.match("from minutebook.* import", bare), "fence it, so that it is run"
         for verb, rest in COMMAND.findall(bare):
             assert verb in minutebook.commands, snippet
             assert options_in(rest) <= options_of(verb), snippet
+
+
+def rows(page, heading):
+    """The cells of the table whose first column has this heading."""
+    table = (DOCS / page).read_text().partition(f"\n| {heading} |")[2].partition("\n\n")[0]
+    return [line[2:].split(" | ") for line in table.splitlines()[2:]]
+
+
+def test_the_command_reference_has_every_verb_and_option_and_no_other():
+    page, listed = (DOCS / "cli.md").read_text(), set()
+    for usage, about in rows("cli.md", "Verb"):
+        verbs = re.findall(r"`([a-z]+)", usage)
+        listed.update(verbs)
+        own = options_in(" ".join(re.findall(r"`(-[^`]*)`", about)) + usage)
+        assert own <= {option for verb in verbs for option in options_of(verb)}, usage
+    assert listed == set(minutebook.commands)
+
+    real = {option for verb in listed for option in options_of(verb) if option.startswith("--")}
+    named = {option for option in options_in(page) if option.startswith("--")}
+    assert named <= real
+    assert {re.sub("^--no-", "--", each) for each in real} == {
+        re.sub("^--no-", "--", each) for each in named
+    }
+
+
+def keys_of(kind, path=""):
+    if isinstance(kind, DictType) and isinstance(kind.value_type, StructType):
+        yield from keys_of(kind.value_type, f"{path}.NAME")
+    elif not isinstance(kind, StructType) or path.endswith((".limits", ".models")):
+        yield path  # a table within a table has a single row
+    else:
+        for field in kind.fields:
+            yield from keys_of(field.type, f"{path}.{field.name}".lstrip("."))
+
+
+def test_the_configuration_reference_has_every_key_and_no_other():
+    listed = set()
+    for cell, _ in rows("configuration.md", "Key"):
+        first, *others = re.findall(r"`([\w.]+)`", cell.replace(".ROLE", ""))
+        table = first.rpartition(".")[0]
+        listed |= {first, *(table + each if each.startswith(".") else each for each in others)}
+    assert listed == set(keys_of(type_info(Document)))
+
+
+def test_every_variable_of_ours_is_documented():
+    def variables(files):
+        return {name for f in files for name in re.findall(r"\bMINUTEBOOK_\w+", f.read_text())}
+
+    listed = {name.strip("`") for name, _ in rows("configuration.md", "Variable")}
+    assert listed == variables(ROOT.glob("src/**/*.py"))
+
+
+def test_the_toml_examples_are_valid():
+    found = [(page.name, block) for page in PAGES for block in blocks(page.read_text(), "toml")]
+    assert found
+    for name, block in found:
+        (RoomConfig.parse if name == "rooms.md" else read)(tomllib.loads(block))
 
 
 def test_users_code_is_statically_typed(tmp_path):
