@@ -4,6 +4,7 @@ Run it with a Python that has Minutebook installed, and name workloads to run on
 """
 
 import asyncio
+import random
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,18 @@ from statistics import median
 
 from script import Script, tool_result
 
-from minutebook import Agent, Compaction, Model, Paused, Runtime, Steered, hooks, tool
+from minutebook import (
+    Agent,
+    Compaction,
+    Image,
+    Limits,
+    Model,
+    Paused,
+    Runtime,
+    Steered,
+    hooks,
+    tool,
+)
 from minutebook.testing import ScriptedModel, call
 
 
@@ -63,6 +75,69 @@ async def tools(store, model):
             agent = Agent("a", model, tools=given)
             taken = [await cpu_per_round(runtime, agent, 20, calls) for _ in range(5)]
             yield label, f"{median(taken):.2f} ms a round"
+
+
+async def images(store, model):
+    agent, noise = Agent("a", model, tools=[work], compaction=None), random.Random(0)
+    async with Runtime(store) as runtime:
+        session = runtime.session(agent)
+        for _ in range(20):
+            await session.run([Image(noise.randbytes(500_000), "image/png"), Script().prompt])
+        start = time.process_time()
+        assert (await session.run(Script(rounds=20).prompt)).rounds == 21
+        cpu = (time.process_time() - start) * 1e3 / 20
+    yield "With 20 images of 500 KB in the history, all sent each time", f"{cpu:.1f} ms a round"
+
+
+async def subagents(store, model):
+    def delegating(*calls):
+        return ScriptedModel(lambda request: "Done." if request.messages[-1].call else list(calls))
+
+    leaf, limits = Agent("a", ScriptedModel(lambda request: "Done.")), Limits(depth=40)
+    cases = {
+        "100 side by side": Agent("a", delegating(*[call("a", task="Go")] * 100), tools=[leaf])
+    }
+    for depth in range(1, 41):
+        leaf = Agent("a", delegating(call("a", task="Go")), tools=[leaf], limits=limits)
+        if depth in (4, 40):
+            cases[f"{depth} deep"] = leaf
+    async with Runtime(store) as runtime:
+        for label, agent in cases.items():
+            taken, count = [], int(label.split()[0])
+            for _ in range(5):
+                session, start = runtime.session(agent), time.process_time()
+                await session.run("Go")
+                taken.append((time.process_time() - start) * 1e3 / count)
+                assert sum(row.attempts for row in await session.usage()) > count
+            yield f"Subagents, {label}, in-process model", f"{median(taken):.1f} ms each"
+
+
+async def approvals(store, model):
+    agent = Agent("a", model, tools=[tool(work, approval=True)])
+    async with Runtime(store) as runtime:
+        for count in 50, 500:
+            session = runtime.session(agent)
+            pending = (await session.run(Script(rounds=1, calls=count).prompt)).pending
+            start = time.process_time()
+            await asyncio.gather(*(session.approve(request.id) for request in pending))
+            cpu = (time.process_time() - start) * 1e3 / count
+            assert len(pending) == count and (await session.resume()).status == "completed"
+            yield f"Approving {count} requests at once", f"{cpu:.1f} ms each"
+
+
+async def memory(store, model):
+    noise = random.Random(0)
+    words = [noise.randbytes(3).hex() for _ in range(5000)]
+    async with Runtime(store) as runtime:
+        memories, taken = runtime.memories("owner"), []
+        await asyncio.gather(
+            *(memories.add(" ".join(noise.sample(words, 12))) for _ in range(10_000))
+        )
+        for _ in range(20):
+            start = time.perf_counter()
+            assert await memories.search(" ".join(noise.sample(words, 12)))
+            taken.append((time.perf_counter() - start) * 1e3)
+    yield "Searching an owner's 10,000 memories", f"{median(taken):.1f} ms"
 
 
 async def compacted(store, model):
@@ -135,15 +210,9 @@ async def big_store(store, model):
         start = time.perf_counter()
         await runtime.delete("7")
         yield f"Deleting one of {size}", f"{time.perf_counter() - start:.1f} s"
-    for verb in ["--help"], ["sessions", "--store", store]:
-        taken = []
-        for _ in range(9):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "minutebook", *verb], check=True, capture_output=True
-            )
-            taken.append(time.perf_counter() - start)
-        yield f"`minutebook {verb[0]}`", f"{median(taken) * 1e3:.0f} ms"
+
+
+WORKLOADS = idle_hooks, tools, images, subagents, approvals, memory, compacted, control, big_store
 
 
 async def main(names):
@@ -152,7 +221,7 @@ async def main(names):
         try:
             model = Model("fast", base_url=f"http://127.0.0.1:{int(server.stdout.readline())}/v1")
             print("| Workload | Result |\n|---|---|")
-            for workload in idle_hooks, tools, compacted, control, big_store:
+            for workload in WORKLOADS:
                 if not names or workload.__name__ in names:
                     with tempfile.TemporaryDirectory() as folder:
                         async for label, figure in workload(f"{folder}/sessions.db", model):
