@@ -22,7 +22,8 @@ from minutebook.models.address import is_nearby
 from minutebook.tools.mcp.target import Target
 
 logger = logging.getLogger("minutebook")
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+# Read now, as a workspace tool might later edit the file.
+_KEEPER = Path(__file__).with_name("keeper.py").read_text("utf-8")
 _MAX_EVENT_SIZE = 2 * MAX_CONTENT_SIZE  # the SDK's own limit would refuse a screenshot
 _MAX_LINE = 100_000
 
@@ -64,7 +65,7 @@ class Transport:
     async def _start_process(self, stack: AsyncExitStack) -> tuple[Any, Any]:
         command, cwd = self._target.command, self._target.cwd
         if sys.platform != "win32":  # where the SDK's job object does the keeper's work
-            command = (sys.executable, "-I", "-S", _KEEPER, str(os.getpid()), *command)
+            command = (sys.executable, "-I", "-S", "-c", _KEEPER, str(os.getpid()), *command)
         # The SDK adds PATH, HOME and a few more to `env`, and nothing else of ours.
         server = StdioServerParameters(
             command=command[0], args=list(command[1:]), env=dict(self._target.env), cwd=cwd
