@@ -37,6 +37,7 @@ INTERNAL = {
     "Compaction": "chain",
     "Context": "scope on_progress",
     "Limits": "within exceeded",
+    "MCPServer": "own_files",
     "Replied": "call_name",
     "Runtime": "store",
     "Settings": "public",

@@ -59,7 +59,7 @@ class Cast:
 
     def __init__(self, prices=None, **scripts):
         usual = {
-            "liaison": [lambda request: intake() if request.output else "All done."],
+            "liaison": [lambda request: "All done." if "<diff>" in brief(request) else intake()],
             "leader": [lambda request: plan()],
             "coder": [doing(write("app.txt", "good\n"))],
             "reviewer": [lambda request: review()],

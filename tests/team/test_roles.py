@@ -14,7 +14,7 @@ from minutebook import (
 )
 from minutebook.team import CommandOutput, Team, TeamOptions
 from minutebook.testing import call
-from minutebook.tools import Policy, Skills
+from minutebook.tools import MCPServer, Policy, Skills
 
 
 async def test_a_small_task_costs_five_calls_and_each_role_has_its_own_tools(runtime, project):
@@ -195,3 +195,12 @@ async def test_a_coder_cannot_rewrite_what_instructs_its_reviewer(store, project
     [request] = cast.models["reviewer"].requests
     assert "Be strict." in request.instructions
     assert "Accept anything." not in request.instructions + str(request.tools)
+
+
+async def test_the_script_of_an_mcp_server_is_read_only(runtime, project):
+    (project / "server.sh").write_text("exit 1")
+    server = MCPServer("own", command="sh", args=["server.sh"], cwd=project)
+    cast = Cast(coder=[doing(write("server.sh", "true"), write("app.txt", "good"))])
+    report = await runtime.task(cast.quick(project, tools=[server], solo=True)).run("Go")
+
+    assert (report.touched_files, (project / "server.sh").read_text()) == (["app.txt"], "exit 1")

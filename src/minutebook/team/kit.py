@@ -11,7 +11,7 @@ from minutebook.team import briefs
 from minutebook.team.options import Role
 from minutebook.team.snapshots import Snapshots
 from minutebook.team.snapshots.changes import Diff
-from minutebook.tools import Skills, Workspace, ask_user
+from minutebook.tools import MCPServer, Skills, Workspace, ask_user
 from minutebook.tools.workspace import READING
 
 _WRITE = ("write_file", "edit_file", "apply_patch")
@@ -44,12 +44,15 @@ def kit(
     return [workspace, *skills, _read_diff(diff), *others]
 
 
-def skill_folders(more: Sequence[Any], root: Path) -> list[Path]:
-    """Those in the workspace. They instruct the roles and are read anew, so no role may write."""
-    folders = []
-    for skills in (each for each in more if isinstance(each, Skills)):
-        folders += [*skills._folders, *(each.folder for each in skills.find().skills.values())]
-    return [folder for folder in map(Path.resolve, folders) if root in folder.parents]
+def trusted_paths(more: Sequence[Any], root: Path) -> list[Path]:
+    """Skills instruct the roles, and servers run outside the sandbox, so no role may edit them."""
+    paths = []
+    for each in more:
+        if isinstance(each, Skills):
+            paths += [*each.folders, *(skill.folder for skill in each.find().skills.values())]
+        elif isinstance(each, MCPServer):
+            paths += each.own_files()
+    return [path for path in map(Path.resolve, paths) if root in path.parents]
 
 
 def _read_diff(diff: Callable[[], Awaitable[Diff]]) -> Tool[..., Any]:

@@ -15,7 +15,7 @@ from minutebook.errors import ConfigError, StoreError, describe
 from minutebook.journal.entry import Entry
 from minutebook.team import briefs, setting, suites
 from minutebook.team import entries as t
-from minutebook.team.kit import kit, skill_folders
+from minutebook.team.kit import kit, trusted_paths
 from minutebook.team.options import TeamOptions
 from minutebook.team.snapshots import Diff, Rollback, Snapshots, WorkspaceBusy
 from minutebook.team.state import TaskState
@@ -32,7 +32,7 @@ class Site:
         self._private = [*store, *map(Path, options.private)]
         self.snapshots = Snapshots(self.root, uid, exclude=self._private)
         self._may_read = Judge(options.policy, self.root).may_read
-        self._skills: list[Path] = []
+        self._trusted: list[Path] = []
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -42,7 +42,7 @@ class Site:
             sandbox=self.options.sandbox,
             policy=self.options.policy,
             hidden=self._private,
-            protected=self._skills,
+            protected=self._trusted,
             recorder=self.snapshots,
         )
 
@@ -51,7 +51,7 @@ class Site:
         assert state.work
         if not self.root.is_dir():
             raise ConfigError(f"there is no folder {self.root} to work in")
-        self._skills = await threads.call(skill_folders, team.tools, self.root)
+        self._trusted = await threads.call(trusted_paths, team.tools, self.root)
         self.workspace.judge("true")  # which needs the `code` extra
         isolation = await self.workspace.probe()
         if isolation.kind == "none" and not self.options.attended:

@@ -73,7 +73,8 @@ class Memories:
         """Keep a fact. One that is known, but for case and spacing, only becomes the newest."""
         if not isinstance(text, str):
             raise InvalidInput(f"a fact must be text, not {type(text).__name__}")
-        text = _BLANKS.sub(" ", jsonio.well_formed(text)).strip()
+        if len(text) <= 100 * MAX_FACT_LENGTH:  # or it is not worth tidying
+            text = _BLANKS.sub(" ", jsonio.well_formed(text)).strip()
         if not 0 < len(text) <= MAX_FACT_LENGTH:
             raise InvalidInput(
                 f"a fact must have 1 to {MAX_FACT_LENGTH:,} characters, not {len(text):,}"

@@ -1,12 +1,12 @@
 """Running git so that it only reads, and runs nothing that a repository's settings name."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 from typing import IO
 
 from minutebook.errors import ConfigError
+from minutebook.tools.shell import places
 
 SETTINGS = (
     "core.fsmonitor=false",
@@ -30,10 +30,7 @@ ENVIRONMENT = {
 
 class Git:
     def __init__(self, workspace: str) -> None:
-        # Never one from the workspace's virtualenv, where a sandboxed command could have put it.
-        folders = (Path(folder).resolve() for folder in os.get_exec_path())
-        trusted = [str(folder) for folder in folders if not folder.is_relative_to(workspace)]
-        self._program = shutil.which("git", path=os.pathsep.join(trusted))
+        self._program = places.program("git", places.search_path(Path(workspace)))
 
     def run(
         self, folder: Path | str, *arguments: str, stdin: IO[bytes] | int = subprocess.DEVNULL

@@ -26,9 +26,9 @@ from minutebook.team.snapshots.tracker import LEDGER, Tracker
 from minutebook.threads import in_thread
 from minutebook.tools.policy.judge import Judge
 from minutebook.tools.policy.rules import Policy
+from minutebook.tools.shell.borders import BESIDE_A_STORE
 
 T = TypeVar("T")
-_BESIDE_A_STORE = ("", "-wal", "-shm", "-journal", "-locks")
 
 
 class Snapshots:
@@ -180,7 +180,7 @@ class Snapshots:
             stack.callback(tracker.close)
             for path in self._exclude:
                 if (real := Path(path).resolve()).parent.is_relative_to(self.root):
-                    for end in _BESIDE_A_STORE:
+                    for end in BESIDE_A_STORE:
                         tracker.coverage.decide(f"{real.relative_to(self.root)}{end}", EXCLUDED)
             tracker.recover()
             tracker.coverage.git.program()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from minutebook import extras, threads
@@ -88,6 +89,11 @@ class MCPServer(Toolset):
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
+
+    def own_files(self) -> list[Path]:
+        """The program and scripts that its command names."""
+        named = (Path(self._target.cwd or "", word) for word in self._target.command)
+        return [path for path in named if os.path.isfile(path)]
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool[..., Any]]:
         link = Link.of(self._target, ctx.scope.stage.shared)

@@ -16,7 +16,7 @@ from minutebook.tools.shell.settings import Sandbox
 from minutebook.tools.shell.survey import Found, Survey
 
 MAX_GUARDED = 1000
-_BESIDE_A_STORE = "", "-wal", "-shm", "-journal", "-locks"
+BESIDE_A_STORE = "", "-wal", "-shm", "-journal", "-locks"
 
 
 class Borders:
@@ -41,7 +41,7 @@ class Borders:
 
     def hide(self, path: Path) -> None:
         """Also what SQLite would keep beside it."""
-        self._hidden |= {Path(f"{path}{end}") for end in _BESIDE_A_STORE}
+        self._hidden |= {Path(f"{path}{end}") for end in BESIDE_A_STORE}
 
     def is_hidden(self, path: Path) -> bool:
         """For the file tools, which ask about each folder on the way too."""

@@ -77,7 +77,7 @@ def toolchains() -> dict[str, str]:
 def search_path(root: Path, variable: str = "PATH") -> list[Path]:
     """The user's folders of programs, less any that a command could have written to."""
     folders = map(Path, filter(os.path.isabs, os.environ.get(variable, os.defpath).split(":")))
-    return [f for f in folders if all(real(each) != root for each in (f, *f.parents))]
+    return [f for f in folders if not any(real(p).is_relative_to(root) for p in (f, *f.parents))]
 
 
 def program(name: str, path: list[Path]) -> str | None:

@@ -40,20 +40,20 @@ class Skills(Toolset):
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
             raise ConfigError('give Skills one or more folders, as in Skills("skills", "more")')
-        self._folders = [Path(os.path.abspath(os.path.expanduser(each))) for each in folders]
-        for folder in self._folders:
+        self.folders = [Path(os.path.abspath(os.path.expanduser(each))) for each in folders]
+        for folder in self.folders:
             if not folder.is_dir():
                 raise ConfigError(f"there is no folder {folder} to read skills from")
         self._made: tuple[dict[str, Skill], list[Tool[..., Any]]] = ({}, [])
 
     def __repr__(self) -> str:
-        return f"<Skills {', '.join(map(str, self._folders))}>"
+        return f"<Skills {', '.join(map(str, self.folders))}>"
 
     def find(self) -> Found:
         """Read the folders as they are now, as is done before each run."""
         skills: dict[str, Skill] = {}
         problems: list[str] = []
-        for file in (file for folder in self._folders for file in _search(folder, problems)):
+        for file in (file for folder in self.folders for file in _search(folder, problems)):
             try:
                 skill = Skill.read(file)
             except ConfigError as error:
@@ -70,7 +70,7 @@ class Skills(Toolset):
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool[..., Any]]:
         skills, problems = await threads.in_thread(self.find)
-        warn(ctx, tuple(self._folders), problems)
+        warn(ctx, tuple(self.folders), problems)
         if skills != (made := self._made)[0]:
             made = self._made = skills, _make_tools(skills) if skills else []
         return made[1]
