@@ -54,6 +54,21 @@ async def test_the_budget_is_checked_before_each_call_of_any_bot(stage):
             await runtime.create_room(stage.config(Bot("Cy", model="free"), budget_usd=1))
 
 
+async def test_the_budget_is_checked_between_the_orchestrators_attempts(stage, make):
+    paid_for_nothing = mb.Reply((), mb.Usage(1, 2))
+    chair = ScriptedModel(lambda request: paid_for_nothing, prices=mb.Prices(0, 1e6), retry_delay=0)
+    chair.retries, stage.models["chair"] = 5, chair
+    options = {"turn_order": "orchestrated", "orchestrator_model": "chair", "budget_usd": 1}
+    status = await (await make(participation_mode="autonomous", **options)).run()
+    assert (status.end_reason, status.cost, len(chair.requests)) == ("budget", 2, 1)
+
+
+async def test_a_taken_id_says_how_to_open_its_room(stage, runtime):
+    await runtime.create_room(stage.config(), id="r")
+    with pytest.raises(mb.InvalidInput, match=r"or open it with runtime\.room\(id\)"):
+        await runtime.create_room(stage.config(), id="r")
+
+
 def clerk(stage, paid, approval=True, **options):
     def pay(cents: int) -> str:
         paid.append(cents)

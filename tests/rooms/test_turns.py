@@ -172,9 +172,10 @@ async def test_an_outage_pauses_the_room_and_resuming_takes_the_same_turn(stage,
     await room.resume()
     await room.run()
     assert await stage.speakers(room) == ["Ada", "Bo"]
-    for role, sees in ("owner", True), ("observer", False):
-        frames = [f async for f in room.frames(0, access=rooms.Access(role, None, role))]
-        assert ["10.0.0.7" in f.json for f in frames if f.type == "error"] == [sees]
+    for role in None, "owner", "observer":
+        access = role and rooms.Access(role, None, role)
+        frames = [f async for f in room.frames(0, access=access)]
+        assert ["10.0.0.7" in f.json for f in frames if f.type == "error"] == [role is None]
 
 
 async def test_a_room_whose_bots_all_fail_for_good_ends(stage, make):

@@ -114,6 +114,15 @@ async def test_the_reference_loads_nothing_from_elsewhere(api):
     await api.get("/web/..%2Fapp.py", status=404)
 
 
+async def test_a_browser_keeps_the_pages_files_and_no_answer_of_the_api(api):
+    for path in "/", "/web/main.js":
+        first = await api.request("GET", path)
+        assert first.headers.getall("Cache-Control") == ["no-cache"]
+        await api.get(path, headers={"If-None-Match": f"W/{first.headers['ETag']}"}, status=304)
+        assert await api.get(path, headers={"If-None-Match": '"older"'}) == first.json
+    assert (await api.request("GET", "/v1/me")).headers["Cache-Control"] == "no-store"
+
+
 def test_the_install_command_has_what_the_extra_has():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
     assert sorted(REQUIREMENTS.values()) == project["project"]["optional-dependencies"]["server"]

@@ -5,6 +5,7 @@ import json
 import pytest
 from fastapi import FastAPI, HTTPException
 from support import echo, eventually
+from team.playing import Cast
 
 from minutebook import Agent, ConfigError, Context, ModelError, Reasoning, tool
 from minutebook.server import Caller, Server, ServerLimits
@@ -87,6 +88,46 @@ async def test_a_session_that_the_host_started_is_its_owners(mounted):
     assert len((await ann.get("/v1/sessions/ticket/history"))["messages"]) == 4
     await ann.post("/v1/agents/other/messages", {"content": "x", "session": "ticket"}, status=409)
     await bob.get("/v1/sessions/ticket", status=404)
+
+
+async def test_no_caller_sees_or_answers_a_coding_task(mounted, tmp_path):
+    server, ann, boss, *_ = await mounted(
+        call("ask_user", question="Ours?"), tools=[ask_user], key="k"
+    )
+    await ann.post(SEND, {"content": "go", "session": "s"})
+    (project := tmp_path / "project").mkdir()
+    team = Cast(liaison=[call("ask_user", question="Which?")]).team(project, attended=True)
+    task = server.runtime.task(team, "t", owner="acme")
+    [request] = (await task.run("Go")).pending_requests
+    [role] = await server.runtime.store.descendants(await task.info())
+    operator = ann.using(Authorization="Bearer k")
+    for api in ann, boss, operator:
+        [listed] = (await api.get("/v1/requests"))["requests"]
+        assert "Ours?" in listed["arguments"]
+        assert len((await api.get("/v1/sessions"))["sessions"]) == 1
+        await api.post(f"/v1/requests/{request}/answer", {"value": "x"}, status=404)
+        await api.post(f"/v1/requests/{request}/deny", status=404)
+        for id in "t", role.id:
+            for part in "", "/history", "/entries", "/events", "/usage":
+                await api.get(f"/v1/sessions/{id}{part}", status=404)
+            await api.post(f"/v1/sessions/{id}/cancel", status=404)
+            await api("DELETE", f"/v1/sessions/{id}", status=404)
+            resume = [{"interruptId": request, "status": "resolved", "payload": "x"}]
+            thread = {"threadId": id, "runId": "r", "messages": [], "resume": resume}
+            await api.post("/v1/agents/helper/ag-ui", thread, status=404)
+    for id in "t", role.id:
+        await operator.post(SEND, {"content": "x", "session": id}, status=422)
+    assert [each.id for each in await task.pending()] == [request]
+
+
+async def test_a_models_error_reaches_the_log_and_not_a_rooms_owner(serve, caplog):
+    api = await serve(models={"main": ScriptedModel(ModelError("SECRET outage", "auth", 401))})
+    made = await api.post("/v1/session/create", {"bots": [{"name": "Ada"}]})
+    path = f"/v1/session/{made['token']}"
+    events = await api.stream(f"{path}/stream")
+    await api.post(f"{path}/message", {"content": "Hello"})
+    assert (await events.until("error"))["message"] == "Ada could not answer (auth)"
+    assert "SECRET outage" in caplog.text
 
 
 async def test_an_end_user_neither_approves_nor_sees_how_the_work_is_done(mounted):

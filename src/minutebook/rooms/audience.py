@@ -63,13 +63,12 @@ class Audience:
         self, after: int | None, access: Access | None, member: Member | None
     ) -> AsyncGenerator[Frame, None]:
         head, closed = self._view.head, self._view.state.closed
-        is_owner = access is None or access.role == "owner"
         if access:  # it may have been revoked by an entry that the follower will not be given
             self._view.state.access(access.invitation, self._view.session.imported)
         if closed and after is not None and after >= closed.seq:
             return
         follower = Follower(self._view, head if after is None else max(0, min(after, head)))
-        follower.push([to_frame(event) for event in self._still_open(after, is_owner)])
+        follower.push([to_frame(event) for event in self._still_open(after, access)])
         self._driver.followers.add(follower)
         self._driver.relay.follow(while_driving=True)
         if member:
@@ -81,7 +80,7 @@ class Audience:
             async for item in follower.events():
                 if isinstance(item, r.Revoked) and access and item.invitation == access.invitation:
                     raise InvalidToken
-                frame = self._frame(item, is_owner) if isinstance(item, Entry) else item
+                frame = self._frame(item, access) if isinstance(item, Entry) else item
                 if isinstance(frame, Frame):
                     yield frame
                     if frame.type == "session_end":
@@ -147,7 +146,7 @@ class Audience:
         member = self.members.pop(key)
         self.show(MemberLeft(member.role, member.name))
 
-    def _still_open(self, after: int | None, is_owner: bool) -> list[RoomEvent]:
+    def _still_open(self, after: int | None, access: Access | None) -> list[RoomEvent]:
         """What a newcomer needs beyond the stored events that it is about to get."""
         state, turn = self._view.state, self._view.state.turn
         events: list[RoomEvent | None] = []
@@ -156,7 +155,7 @@ class Audience:
         elif after is None:
             events.append(r.RoomPaused() if state.paused else None)
             events.append(r.TurnStarted(turn.bot, turn.number) if turn else None)
-            events += [to_event(stamped(each, 0, 0.0), is_owner) for each in state.pending]
+            events += [to_event(stamped(each, 0, 0.0), access) for each in state.pending]
             events.append(r.TurnWaiting(turn.bot, turn.number) if turn and turn.waiting else None)
         elif turn and turn.seq <= after:
             events.append(TurnReset(turn.bot, turn.number))
@@ -168,8 +167,8 @@ class Audience:
             frame = self._history = to_frame(History(page.messages, page.cursor, head))
         return frame
 
-    def _frame(self, entry: Entry, is_owner: bool) -> Frame | None:
-        event = to_event(entry, is_owner)
+    def _frame(self, entry: Entry, access: Access | None) -> Frame | None:
+        event = to_event(entry, access)
         key = (entry.seq, event is entry)
         if event and key not in self._frames:
             self._frames[key] = to_frame(event)

@@ -9,7 +9,7 @@ from minutebook import jsonio
 from minutebook.agent.entries import Answered, Decision, Requested
 from minutebook.journal.entry import Entry, stamped
 from minutebook.rooms import entries as r
-from minutebook.rooms.access import Role
+from minutebook.rooms.access import Access, Role
 
 
 class History(Struct, frozen=True, tag="history"):
@@ -97,12 +97,14 @@ def to_frame(event: RoomEvent) -> Frame:
     return Frame(event, str(event.__struct_config__.tag), getattr(event, "seq", 0) or None, json)
 
 
-def to_event(entry: Entry, for_owner: bool) -> _Shown | None:
+def to_event(entry: Entry, access: Access | None) -> _Shown | None:
+    """With no `access`, it is for the program that has the store."""
     event: _Shown
     if isinstance(entry, _Public):
         return entry
+    for_owner = access is None or access.role == "owner"
     match entry:
-        case r.RoomError() if for_owner:
+        case r.RoomError() if access is None:
             return entry
         case r.RoomError():  # a provider's or a tool's own words may hold anything
             who = entry.bot or "the orchestrator"

@@ -35,7 +35,8 @@ class Member(Struct, frozen=True):
 class RoomStatus(Struct, frozen=True, kw_only=True):
     """An `idle` room waits for a talker, and a `waiting` one for its owner's answer.
 
-    `turns` counts the bots' turns. `members` are those who follow it in this process.
+    `turns` counts the bots' turns. `members` are those who follow it in this process and, on
+    PostgreSQL, in others while this one follows it too.
     """
 
     id: str

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from minutebook.engine.driver import Driver
-from minutebook.engine.signal import Signal
 
 
 class Attended:
@@ -16,7 +15,6 @@ class Attended:
     def __init__(self) -> None:
         self.due = False
         self._attending = 0
-        self._waiting: set[Signal] = set()
         self._alarm: asyncio.TimerHandle | None = None
 
     @contextmanager
@@ -32,18 +30,10 @@ class Attended:
 
     async def until(self, holds: Callable[[], bool]) -> None:
         """Raises if the driver has stopped."""
-        self._waiting.add(changed := Signal())
-        try:
-            await self.driver.loaded()
-            while not holds():
-                await changed.wait()
-                await self.driver.loaded()
-        finally:
-            self._waiting.remove(changed)
+        await self.driver.until(holds)
 
     def _wake_waiters(self) -> None:
-        for signal in self._waiting:
-            signal.set()
+        """The driver does."""
 
     def _set_alarm(self, at: float | None) -> None:
         if self._alarm:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -14,7 +14,6 @@ from minutebook.agent.attempts import account
 from minutebook.agent.live import LiveSession
 from minutebook.engine.driver import Driver
 from minutebook.engine.machine import Step, Work
-from minutebook.engine.signal import Signal
 from minutebook.engine.view import View
 from minutebook.errors import ConfigError, RunFailed, SessionNotFound, StoreError, describe
 from minutebook.journal.entry import Entry
@@ -26,6 +25,7 @@ from minutebook.rooms.audience import Audience
 from minutebook.rooms.config import Bot
 from minutebook.rooms.state import RoomState, Seat
 from minutebook.rooms.steps import Do, Here, due_end, eligible, next_step
+from minutebook.runtime.attended import Attended
 from minutebook.runtime.bot_turn import BotTurn
 from minutebook.runtime.children import FINAL_FAILURES
 from minutebook.runtime.host import Host
@@ -33,46 +33,25 @@ from minutebook.runtime.host import Host
 logger = logging.getLogger("minutebook")
 
 
-class LiveRoom:
+class _Overspent(Exception):
+    """Stops the orchestrator's retries."""
+
+
+class LiveRoom(Attended):
     """Without a background runtime it works only while someone attends."""
 
     def __init__(self, host: Host, id: str) -> None:
+        super().__init__()
         self.view = View(host.store, r.CODEC, RoomState(), id)
         self.driver: Driver[RoomState] = Driver(self.view, self)
         self.audience = Audience(self.driver)
-        self.due = False
         self.writing = asyncio.Lock()  # so that this process's writers do not race each other
         self._host = host
-        self._attending = 0
-        self._waiting: set[Signal] = set()
-        self._alarm: asyncio.TimerHandle | None = None
         self._turn: BotTurn | None = None
         self._agents: dict[str, tuple[int, Agent[Any]]] = {}
         # Kept between turns, so that a bot's history is read and encoded once.
         self._sessions: dict[str, LiveSession] = {}
         self._holds = ExitStack()
-
-    @contextmanager
-    def attended(self) -> Iterator[None]:
-        """Drive the room meanwhile."""
-        self._attending += 1
-        self.driver.poke()
-        try:
-            yield
-        finally:
-            self._attending -= 1
-            self.driver.poke()
-
-    async def until(self, holds: Callable[[], bool]) -> None:
-        """Raises if the driver has stopped."""
-        self._waiting.add(changed := Signal())
-        try:
-            await self.driver.loaded()
-            while not holds():
-                await changed.wait()
-                await self.driver.loaded()
-        finally:
-            self._waiting.remove(changed)
 
     def has_work(self) -> bool:
         return next_step(self.view.state, self._here(())) is not None
@@ -111,16 +90,14 @@ class LiveRoom:
         if self._turn and any(isinstance(entry, e.Answered) for entry in entries):
             self._turn.child.notify()
         if own:
+            if self._host.background:
+                _log_errors(self.view.id, entries)
             self._host.broadcast.publish(self.view.session, entries)
-        for signal in self._waiting:
-            signal.set()
 
     def fail(self, error: Exception) -> None:
         self._set_alarm(None)
         self._holds.close()
         self._sessions, self._agents = {}, {}
-        for signal in self._waiting:
-            signal.set()
 
     # The work.
 
@@ -163,16 +140,24 @@ class LiveRoom:
         latest = await transcript.page(view, view.head, orchestrator.LATEST_MESSAGES, None)
         config, bots = (await opening(view)).config, _speakers(state)
         asked = orchestrator.request(chain, self._host.shared, config, bots, latest.messages, names)
+        spent = state.spend
 
         async def on_failure(failure: Failure) -> None:
+            nonlocal spent
             kind, message, model = failure.error.kind, str(failure.error), str(failure.model)
-            usage, cost = failure.usage, failure.cost
-            self.driver.record(
-                e.AttemptFailed(0, kind, message, model=model, usage=usage, cost=cost)
+            seconds, usage, cost = failure.seconds, failure.usage, failure.cost
+            failed = e.AttemptFailed(
+                0, kind, message, model=model, seconds=seconds, usage=usage, cost=cost
             )
+            self.driver.record(failed)
+            spent += failed.spend
+            if failure.next and state.overspent(spent):
+                raise _Overspent
 
         try:
             answer = await chain.ask(asked, lambda delta: None, on_failure)
+        except _Overspent:
+            return []  # the next step ends the room
         except ModelError as error:
             if error.kind not in FINAL_FAILURES:
                 raise
@@ -214,12 +199,6 @@ class LiveRoom:
                 return agent.setup
         return None
 
-    def _set_alarm(self, at: float | None) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        if at is not None:
-            self._alarm = asyncio.get_running_loop().call_later(at - time.time(), self.driver.poke)
-
 
 def session_of(view: View[RoomState], seat: Seat) -> str:
     return f"{view.session.uid}-{seat.number}"
@@ -238,6 +217,14 @@ async def defined(view: View[RoomState], seat: Seat) -> Bot:
         return entry.bot
     assert isinstance(entry, r.RoomOpened)
     return entry.config.bots[seat.number - 1]
+
+
+def _log_errors(id: str, entries: Sequence[Entry]) -> None:
+    """No token is shown an error's words, so whoever runs a server reads them here."""
+    for entry in entries:
+        if isinstance(entry, r.RoomError):
+            who = entry.bot or "the orchestrator"
+            logger.warning("in room %r, %r could not answer: %r", id, who, entry.message)
 
 
 def _speakers(state: RoomState) -> list[Bot]:

@@ -99,7 +99,7 @@ class Room(requests.Answering):
             await self._check_cast()
         with self._hold() as live, live.attended() if drive else nullcontext():
             member = Member(access.role, await self.check_name(name, access)) if access else None
-            await live.until(lambda: live.view.head >= head)
+            await live.driver.reach(head)
             async with aclosing(live.audience.follow(after, access, member)) as frames:
                 async for frame in frames:
                     yield frame
@@ -322,7 +322,10 @@ async def create(
     )
     rows = [Row(entry.seq, now, to_body(entry)) for entry in entries]
     if not (stored := await host.store.create([NewSession(info, rows, {}, standing.wake_at)])):
-        raise InvalidInput(f"session {room.id!r} exists already; give the room another id")
+        raise InvalidInput(
+            f"session {room.id!r} exists already; give the room another id, or open it with"
+            " runtime.room(id)"
+        )
     host.broadcast.publish(stored[0], entries)
     room.tokens = Tokens(**secret)
 

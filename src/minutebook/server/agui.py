@@ -51,7 +51,7 @@ async def _answer(visit: Visit, session: Session[Any], entries: list[ag.ResumeEn
     decisions: list[Callable[[], Awaitable[None]]] = []
     for entry in entries:
         id = entry.interrupt_id
-        handle, request = await visit.service.runtime.request(id, owner=visit.caller.scope)
+        handle, request = await visit.request(id)
         if handle.id != session.id:
             raise RequestNotFound(id)
         found.append(request)

@@ -23,7 +23,6 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 needs_caller = re.compile(r"/v1/(?!session/(?!create$))").match  # a room's token speaks for itself
 _READS = ("GET", "HEAD", "OPTIONS")
 _HEADERS = [
-    (b"cache-control", b"no-store"),
     (b"referrer-policy", b"no-referrer"),
     (b"x-content-type-options", b"nosniff"),
 ]
@@ -45,6 +44,7 @@ class Gate:
         def send_with_headers(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
+                MutableHeaders(scope=message).setdefault("cache-control", "no-store")
             return send(message)
 
         try:

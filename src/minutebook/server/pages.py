@@ -33,17 +33,23 @@ _PAGE_POLICY = (
 
 
 @router.get("/")
-async def page() -> Response:
-    return await asset("index.html")
+async def page(request: Request) -> Response:
+    return await asset(request, "index.html")
 
 
 @router.get("/web/{name:path}")
-async def asset(name: str) -> Response:
+async def asset(request: Request, name: str) -> Response:
     if not (path := _assets().get(name)):
         raise Refusal(404, "there is no such file")
+    content = path.read_bytes()
+    tag = f'"{hashlib.sha256(content).hexdigest()[:20]}"'
+    # A browser keeps it but asks each time, so it never mixes the files of two releases.
+    headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-cache", "ETag": tag}
+    if tag in request.headers.get("if-none-match", ""):
+        return Response(None, 304, headers)
     # Windows may have any type on record for a script, and browsers run only the right one.
     kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(name)[0]
-    return Response(path.read_bytes(), 200, {"Content-Security-Policy": _PAGE_POLICY}, kind)
+    return Response(content, 200, headers, kind)
 
 
 @cache

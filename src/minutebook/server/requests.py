@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from minutebook.agent.entries import Requested
-from minutebook.runtime import Room
+from minutebook.runtime import Room, Session
 from minutebook.server import shapes, views
 from minutebook.server.answers import Answer, Json
 from minutebook.server.service import Visit, Visiting
@@ -71,8 +71,8 @@ def decider(visit: Visit, request: Requested) -> str:
     return visit.caller.name or visit.caller.owner
 
 
-async def _find(visit: Visit, id: str) -> tuple[Any, str]:
-    handle, request = await visit.service.runtime.request(id, owner=visit.caller.scope)
+async def _find(visit: Visit, id: str) -> tuple[Session[Any] | Room, str]:
+    handle, request = await visit.request(id)
     if isinstance(handle, Room):
         visit.caller.require("rooms")
     return handle, decider(visit, request)

@@ -11,10 +11,10 @@ from fastapi.requests import HTTPConnection
 from minutebook.agent.agent import Agent
 from minutebook.agent.entries import CODEC, Requested
 from minutebook.engine.view import pages
-from minutebook.errors import SessionNotFound
+from minutebook.errors import RequestNotFound, SessionNotFound
 from minutebook.journal.entry import Entry
 from minutebook.journal.store import SessionInfo, Store
-from minutebook.runtime import Runtime, Session
+from minutebook.runtime import Room, Runtime, Session
 from minutebook.server.access import Caller
 from minutebook.server.answers import Refusal, stopping
 from minutebook.server.batches import Breather
@@ -22,6 +22,7 @@ from minutebook.server.limits import ServerLimits, Throttle
 from minutebook.server.streams import EventStream
 
 CALLER = "minutebook.caller"
+_SERVED = ("agent", "room")  # a coding task works on this machine's files, and is no caller's
 _SHARED = 3  # all who share one link may write as much as this many talkers
 
 
@@ -62,6 +63,8 @@ class Service:
         return None
 
     async def pending(self, session: SessionInfo) -> list[Requested]:
+        if session.kind not in _SERVED:
+            return []
         with suppress(SessionNotFound):
             if session.kind == "room":
                 return await self.runtime.room(session.id).pending()
@@ -94,9 +97,15 @@ class Visit:
                 info = await session.info()
             except SessionNotFound:
                 continue
-            if info.kind == "agent" and (self.caller.inspect or not info.parent):
+            if info.kind == "agent" and (not info.parent or await self._may_see_child(info)):
                 return session, info
         raise SessionNotFound(id)
+
+    async def request(self, id: str) -> tuple[Session[Any] | Room, Requested]:
+        handle, request = await self.service.runtime.request(id, owner=self.caller.scope)
+        if not isinstance(handle, Session | Room):
+            raise RequestNotFound(id)
+        return handle, request
 
     async def to_drive(self, id: str) -> Session[Any]:
         session, info = await self.find(id)
@@ -128,6 +137,10 @@ class Visit:
         return self.service.runtime.session(
             agent, stored, owner=caller.scope or owner, metadata=metadata or caller.metadata
         )
+
+    async def _may_see_child(self, info: SessionInfo) -> bool:
+        root = await self.service.store.find(info.uid.partition("-")[0])
+        return self.caller.inspect and root is not None and root.kind in _SERVED
 
 
 def service_of(connection: HTTPConnection) -> Service:
