@@ -14,6 +14,13 @@ from support import eventually
 from minutebook.server import Server, standalone
 from web.actors import KEY
 
+# Chromium would start processes for these with each window, which cost more than most tests do.
+UNUSED = ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "WebUIReloadButton"]
+UNUSED += ["InitialWebUI", "PreloadTopChromeWebUI", "SpareRendererForSitePerProcess"]
+# The list takes the place of Playwright's own, where these keep it off the network.
+UNUSED += ["AimEnabled", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"]
+UNUSED += ["HttpsUpgrades", "LensOverlay", "MediaRouter", "PaintHolding"]
+
 
 class Wire:
     """Forwards connections to the server, unless it is cut."""
@@ -80,7 +87,7 @@ async def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH; see scripts/chromium")
     async with async_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic"]
+        flags = ["--disable-gpu", "--disable-quic", f"--disable-features={','.join(UNUSED)}"]
         yield await playwright.chromium.launch(executable_path=program, args=flags)
 
 

@@ -321,12 +321,11 @@ async def create(
         updated_at=now,
     )
     rows = [Row(entry.seq, now, to_body(entry)) for entry in entries]
-    if not (stored := await host.store.create([NewSession(info, rows, {}, standing.wake_at)])):
+    if not await host.insert(NewSession(info, rows, {}, standing.wake_at), entries):
         raise InvalidInput(
             f"session {room.id!r} exists already; give the room another id, or open it with"
             " runtime.room(id)"
         )
-    host.broadcast.publish(stored[0], entries)
     room.tokens = Tokens(**secret)
 
 

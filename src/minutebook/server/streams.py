@@ -74,10 +74,8 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(
-        self, feed: AsyncGenerator[bytes, None], stall_seconds: float, status_code: int = 200
-    ) -> None:
-        self.status_code = status_code
+    def __init__(self, feed: AsyncGenerator[bytes, None], stall_seconds: float) -> None:
+        self.status_code = 200
         self.background = None
         self.init_headers({"X-Accel-Buffering": "no"})
         self._feed = feed
