@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,13 +27,6 @@ class Attended:
         finally:
             self._attending -= 1
             self.driver.poke()
-
-    async def until(self, holds: Callable[[], bool]) -> None:
-        """Raises if the driver has stopped."""
-        await self.driver.until(holds)
-
-    def _wake_waiters(self) -> None:
-        """The driver does."""
 
     def _set_alarm(self, at: float | None) -> None:
         if self._alarm:

@@ -276,7 +276,7 @@ class Room(requests.Answering):
     async def _see_to_rest(self) -> None:
         head = (await self.info()).head
         with self._hold() as live, live.attended():
-            await live.until(
+            await live.driver.until(
                 lambda: live.view.head >= head and not (live.driver.driving or live.has_work())
             )
 

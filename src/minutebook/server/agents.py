@@ -1,11 +1,12 @@
 """Routes that set an agent to work."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Sequence
 from typing import Any
 
 from fastapi import APIRouter, Response
 
+from minutebook.agent.events import Result
 from minutebook.messages import Content, Text
 from minutebook.runtime import Session
 from minutebook.runtime.names import new_id
@@ -89,9 +90,11 @@ async def resume_session(
 ) -> Response:
     """Carry on after a pause or a failure. By default it answers at once, with the session."""
     session, mode = await visit.to_drive(id), resumption.mode if resumption else "accept"
-    run = DetachedRun(session.stream(), keeps_events=mode == "stream")
     if mode == "wait":
-        return await _wait(visit, session, run)
+        return await _wait(visit, session, session.resume())
+    run = DetachedRun(session.stream())
+    if mode == "accept":
+        run.leave()
     while not await run.has_begun(_FIRST_EVENT_SECONDS):
         if (await session.info()).status not in _STANDING_STILL:
             break
@@ -104,7 +107,7 @@ async def begin(
     visit: Visit, session: Session[Any], parts: Sequence[Content], key: str, steer: bool = False
 ) -> DetachedRun:
     """Store a message and follow its run from the first event."""
-    run = DetachedRun(session.stream(admit(visit, session, parts), key, steer), keeps_events=True)
+    run = DetachedRun(session.stream(admit(visit, session, parts), key, steer))
     if not await run.has_begun(_FIRST_EVENT_SECONDS):  # it is queued: make sure that it is stored
         await session.send(parts, key, steer)
     return run
@@ -134,12 +137,11 @@ async def _send(
     parts = admit(visit, session, message.parts())
     if message.mode == "accept":
         return Answer({**accepted, "run": await session.send(parts, key, message.steer)}, 202)
-    run = DetachedRun(session.stream(parts, key, message.steer), keeps_events=False)
-    return await _wait(visit, session, run)
+    return await _wait(visit, session, session.run(parts, key, message.steer))
 
 
-async def _wait(visit: Visit, session: Session[Any], run: DetachedRun) -> Response:
-    shown = views.outcome(await run.outcome(), session.id, visit.caller)
+async def _wait(visit: Visit, session: Session[Any], run: Awaitable[Result[Any]]) -> Response:
+    shown = views.outcome(await DetachedRun.unwatched(run).outcome(), session.id, visit.caller)
     return Answer(shown, 502 if shown["type"] == "error" else 200)
 
 

@@ -15,7 +15,7 @@ from minutebook.journal.entry import Entry
 from minutebook.messages import Content, Text
 from minutebook.runtime import Session
 from minutebook.server import agents, requests, shapes
-from minutebook.server.agui_events import Translator
+from minutebook.server.agui_events import Translator, joined
 from minutebook.server.answers import Json, Refusal, to_refusal
 from minutebook.server.runs import DetachedRun
 from minutebook.server.service import Visit, Visiting
@@ -77,8 +77,8 @@ async def _rejoin(visit: Visit, session: Session[Any], run: int) -> tuple[Detach
     """The run may have gone on by now. Its own message, sent again, retells it from the start."""
     message = await visit.service.entry(await session.info(), run)
     if isinstance(message, MessageSent) and message.id:
-        return DetachedRun(session.stream(message.parts, message.id), keeps_events=True), True
-    return DetachedRun(session.stream(), keeps_events=True), False
+        return DetachedRun(session.stream(message.parts, message.id)), True
+    return DetachedRun(session.stream()), False
 
 
 def _verdict(payload: Any) -> shapes.Verdict:
@@ -110,7 +110,7 @@ async def _feed(translator: Translator, run: DetachedRun, seen: int) -> AsyncGen
         async with aclosing(run.events()) as batches:
             async for events in batches:
                 told: list[ag.BaseEvent] = []
-                for event in events:
+                for event in joined(events):
                     if not seen:
                         told += translator.translate(event)
                     elif isinstance(event, Entry) and event.seq >= seen:

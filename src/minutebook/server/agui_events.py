@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 from ag_ui import core as ag
@@ -15,6 +16,15 @@ from minutebook.server import shapes, views
 from minutebook.server.access import Caller
 
 Events = Iterator[ag.BaseEvent]
+
+
+def joined(events: list[Any]) -> Iterator[object]:
+    """Text that is ready together goes as one event, as each is dear to make and to take in."""
+    for kind, run in groupby(events, type):
+        if kind in (TextDelta, ReasoningDelta):
+            yield kind("".join([each.text for each in run]))
+        else:
+            yield from run
 
 
 class Translator:

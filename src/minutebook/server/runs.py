@@ -1,7 +1,7 @@
 """Runs that belong to the server, and go on whether or not their client stays."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -14,14 +14,23 @@ _attending: set[asyncio.Task[None]] = set()  # the loop holds its tasks only wea
 class DetachedRun:
     """Stays with a session's stream to its end, since leaving it would interrupt the run."""
 
-    def __init__(self, stream: AsyncGenerator[Any, None], keeps_events: bool) -> None:
-        self._keeps_events = keeps_events
+    def __init__(self, stream: AsyncGenerator[Any, None]) -> None:
+        self._keeps_events = True
         self._unread: list[Any] = []
         self._news = asyncio.Event()
         self._outcome: Result[Any] | Exception | None = None
         self._task = asyncio.create_task(self._attend(stream))
         _attending.add(self._task)
         self._task.add_done_callback(_attending.discard)
+
+    @classmethod
+    def unwatched(cls, run: Awaitable[Result[Any]]) -> "DetachedRun":
+        """For a client that wants only the result, so that no event is passed along for it."""
+
+        async def stream() -> AsyncGenerator[Result[Any], None]:
+            yield await run
+
+        return cls(stream())
 
     async def has_begun(self, seconds: float) -> bool:
         """Wait a little for a first event. Raises whatever refused the input."""

@@ -82,7 +82,7 @@ def _batch(frames: list[Frame], is_crowded: bool) -> Batch:
     key = (is_crowded, *[frame.json for frame in frames])
     if not (batch := _batches.get(key)):
         sent = list(_thinned(frames)) if is_crowded else frames
-        data = "".join([sse(frame.json, frame.seq) for frame in sent]).encode()
+        data = b"".join([sse(frame.json.encode(), frame.seq) for frame in sent])
         _batches.put(key, batch := Batch([frame.json for frame in sent], data), len(data))
     return batch
 

@@ -1,5 +1,6 @@
 """Routes that read and manage agents' sessions."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -7,7 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from msgspec.structs import asdict
 
-from minutebook.agent.entries import MessageSent
+from minutebook.agent.entries import CODEC, MessageSent
+from minutebook.engine.view import pages
 from minutebook.errors import SessionNotFound
 from minutebook.journal.store import SessionInfo
 from minutebook.runtime.names import new_id
@@ -141,12 +143,15 @@ async def _titled(visit: Visit, info: SessionInfo) -> Json:
 async def _page(
     visit: Visit, id: str, after: int, limit: int, name: str, show: Callable[[Any], Json | None]
 ) -> Response:
-    session, _ = await visit.find(id)
+    _, info = await visit.find(id)
     items: list[Json] = []
-    async with aclosing(session.events(after, follow=False)) as entries:
-        async for entry in entries:
-            if item := show(entry):
-                if len(items) == limit:
-                    return Answer({name: items, "next": items[-1]["seq"]})
-                items.append(item)
+    span = limit + 1  # it grows, for when few entries are shown
+    while after < info.head:
+        until = min(after + span, info.head)
+        async for entries in pages(visit.service.store, CODEC, info, after, until):
+            items += filter(None, map(show, entries))
+            if len(items) > limit:
+                return Answer({name: items[:limit], "next": items[limit - 1]["seq"]})
+        after, span = until, 2 * span
+        await asyncio.sleep(0)  # a long read must not starve other sessions
     return Answer({name: items, "next": None})

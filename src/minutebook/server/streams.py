@@ -17,18 +17,16 @@ T = TypeVar("T")
 TICK_SECONDS = 10.0
 
 
-def sse(line: str, seq: int | None = None) -> str:
+def sse(line: bytes, seq: int | None = None) -> bytes:
     """The event has no name, so that `EventSource.onmessage` gets it."""
     if not line.isascii():  # clients that read with `splitlines` would break a line at these
         for mark in "\x85\u2028\u2029":
-            line = line.replace(mark, f"\\u{ord(mark):04x}")
-    return f"id: {seq}\ndata: {line}\n\n" if seq else f"data: {line}\n\n"
+            line = line.replace(mark.encode(), b"\\u%04x" % ord(mark))
+    return b"id: %d\ndata: %b\n\n" % (seq, line) if seq else b"data: %b\n\n" % line
 
 
 def to_sse(event: Json | None) -> bytes:
-    if event is None:
-        return b""
-    return sse(jsonio.encode_well_formed(event).decode(), event.get("seq")).encode()
+    return sse(jsonio.encode_well_formed(event), event.get("seq")) if event else b""
 
 
 async def deliver(
