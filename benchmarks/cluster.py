@@ -22,7 +22,8 @@ from pathlib import Path
 import psutil
 from script import Script, tool_result
 
-from minutebook import Agent, Context, Model, Runtime
+from minutebook import Agent, Context, Model, Runtime, Session
+from minutebook.cluster.worker import HEARTBEAT_SECONDS
 
 HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE.parent / "tests"), str(HERE.parent / "tests/cluster")]
@@ -96,24 +97,66 @@ async def batch(
     used = {name: cpu(pid, name == "PostgreSQL") - before[name] for name, pid in pids.items()}
     for result in await asyncio.gather(*(each.resume() for each in handles)):
         assert (result.status, result.rounds) == ("completed", rounds + 1)
-    per_session = {f"{name} CPU ms/session": each * 1e3 / sessions for name, each in used.items()}
+    per_session = {f"{name} CPU ms": each * 1e3 / sessions for name, each in used.items()}
     return Counter({**per_session, "sessions/s": sessions / seconds})
 
 
+def stored(postgres: Postgres, store: str) -> Counter:
+    """Writes and bytes so far. A write has entries of one time, or changes only who attends."""
+    schema = store.rpartition("=")[2]
+    writes, size = postgres.admin(
+        f"SELECT count(DISTINCT (key, at)) + (SELECT sum(roll - epoch) FROM {schema}.sessions),"
+        f" sum(length(body)) FROM {schema}.entries"
+    ).split("|")
+    return Counter({"PostgreSQL writes": int(writes), "journal bytes": int(size)})
+
+
 async def measure(
-    store: str, temporal: str | None, pids: dict[str, int], args: argparse.Namespace
+    postgres: Postgres,
+    store: str,
+    temporal: str | None,
+    pids: dict[str, int],
+    follow: bool,
+    args: argparse.Namespace,
 ) -> dict[int, dict[str, float]]:
-    medians, follow = {}, args.follow or not temporal
+    """By rounds, the figures for one session. Only the short runs are noisy enough to repeat."""
+    medians = {}
     async with Runtime(store, temporal=temporal) as runtime:
-        await batch(runtime, args.sessions // 4, 1, pids, follow)
+        await batch(runtime, args.sessions // 10 + 1, 1, pids, follow)
         gc.freeze()  # as the command line does
-        for rounds in args.rounds:
+        for rounds, repeats in zip(args.rounds, (args.repeats, 1), strict=True):
+            before = stored(postgres, store)
             runs = [
-                await batch(runtime, args.sessions, rounds, pids, follow)
-                for _ in range(args.repeats)
+                await batch(runtime, args.sessions, rounds, pids, follow) for _ in range(repeats)
             ]
             medians[rounds] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+            for key, count in (stored(postgres, store) - before).items():
+                medians[rounds][key] = count / repeats / args.sessions
     return medians
+
+
+async def heartbeat_cost(store: str, temporal: Temporal, sessions: int) -> float:
+    """Temporal's CPU milliseconds for one, over what it uses at rest."""
+
+    async def used() -> float:
+        await asyncio.sleep(2)
+        before = cpu(temporal.process.pid, tree=False)
+        await asyncio.sleep(2 * HEARTBEAT_SECONDS)
+        return cpu(temporal.process.pid, tree=False) - before
+
+    with worker(store, temporal) as (process, _):
+        async with Runtime(store, temporal=temporal.address) as runtime:
+            at_rest = await used()
+            await get_stuck(runtime, process, sessions)
+            return (await used() - at_rest) * 1e3 / (2 * sessions)
+
+
+async def get_stuck(runtime: Runtime, process: subprocess.Popen[str], count: int) -> list[Session]:
+    sessions = [runtime.session(agent(), f"stuck{n}") for n in range(count)]
+    await asyncio.gather(*(each.send(Script(rounds=1).prompt) for each in sessions))
+    for _ in sessions:
+        await asyncio.to_thread(process.stdout.readline)
+    return sessions
 
 
 async def history_per_session(temporal: Temporal) -> dict[str, float]:
@@ -124,9 +167,9 @@ async def history_per_session(temporal: Temporal) -> dict[str, float]:
     async for run in client.list_workflows("WorkflowType = 'minutebook.session'", limit=200):
         history = await client.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
         ids.add(run.id)
-        kinds["history events/session"] += len(history.events)
-        kinds["history bytes/session"] += sum(event.ByteSize() for event in history.events)
-        kinds["actions/session"] += sum(
+        kinds["history events"] += len(history.events)
+        kinds["history bytes"] += sum(event.ByteSize() for event in history.events)
+        kinds["actions"] += sum(
             event.WhichOneof("attributes").startswith(ACTIONS) for event in history.events
         )
     return {name: count / len(ids) for name, count in kinds.items()}
@@ -136,10 +179,8 @@ async def takeover(store: str, temporal: Temporal, how: signal.Signals, after: f
     """Seconds from the signal until another worker has carried all of its sessions to their end."""
     with worker(store, temporal) as (victim, _):
         async with Runtime(store, temporal=temporal.address) as runtime:
-            sessions = [runtime.session(agent(), f"stuck{n}") for n in range(STUCK)]
-            running = asyncio.gather(*(each.run(Script(rounds=1).prompt) for each in sessions))
-            for _ in sessions:
-                await asyncio.to_thread(victim.stdout.readline)
+            sessions = await get_stuck(runtime, victim, STUCK)
+            running = asyncio.gather(*(each.resume() for each in sessions))
             with worker(store, temporal):
                 await asyncio.sleep(after)
                 victim.send_signal(how)
@@ -154,26 +195,38 @@ def show(title: str, figures: dict[str, float]) -> None:
 
 async def compare(postgres: Postgres, temporal: Temporal, args: argparse.Namespace) -> None:
     pids = {"caller": os.getpid(), "PostgreSQL": postgres.process.pid}
-    direct = await measure(postgres.url(), None, pids, args)
+    direct = await measure(postgres, postgres.url(), None, pids, True, args)
     with worker(store := postgres.url(), temporal) as (process, _):
         pids |= {"worker": process.pid, "Temporal": temporal.process.pid}
-        fleet = await measure(store, temporal.address, pids, args)
+        sent = await measure(postgres, store, temporal.address, pids, False, args)
+        followed = await measure(postgres, store, temporal.address, pids, True, args)
     for rounds in args.rounds:
-        alone, each = direct[rounds]["caller CPU ms/session"], fleet[rounds]
-        driving, calling = each["worker CPU ms/session"], each["caller CPU ms/session"]
-        show(f"{rounds} rounds, directly", direct[rounds] | {"CPU ms/round": alone / rounds})
-        ratios = {"times, worker": driving / alone, "times, both": (driving + calling) / alone}
-        show(f"{rounds} rounds, on a worker", each | {"CPU ms/round": driving / rounds} | ratios)
-    show("in Temporal", await history_per_session(temporal))
+        show(f"a session of {rounds} rounds, driven directly", direct[rounds])
+        for how, each in ("sent to", sent[rounds]), ("followed on", followed[rounds]):
+            alone, driving = direct[rounds]["caller CPU ms"], each["worker CPU ms"]
+            both = driving + each["caller CPU ms"]
+            ratios = {"times, worker": driving / alone, "times, with the caller": both / alone}
+            show(f"a session of {rounds} rounds, {how} a worker", each | ratios)
+    show("a session in Temporal", await history_per_session(temporal))
+    show_model(followed)
+
+
+def show_model(figures: dict[int, dict[str, float]]) -> None:
+    """The coefficients of the capacity model in docs/scaling.md."""
+    (few, short), (many, long) = figures.items()
+    print("the model, for a followed run of R rounds")
+    for key in [key for key in short if key not in ("sessions/s", "Temporal CPU ms")]:
+        slope = (long[key] - short[key]) / (many - few)
+        print(f"  {short[key] - slope * few:10,.2f} + {slope:,.2f} R {key}")
+    print(f"  {short['Temporal CPU ms']:10,.2f} Temporal CPU ms, as for {few} rounds", flush=True)
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sessions", type=int, default=200)
-    parser.add_argument("--rounds", type=int, nargs="*", default=[5, 50])
+    parser.add_argument("--sessions", type=int, default=200, help="0 for only the takeovers")
+    parser.add_argument("--rounds", type=int, nargs=2, default=[5, 50], metavar=("FEW", "MANY"))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--takeovers", type=int, default=3)
-    parser.add_argument("--follow", action="store_true", help="callers wait with `run`")
+    parser.add_argument("--takeovers", type=int, default=2)
     args = parser.parse_args()
     with (
         Postgres(durable=True) as postgres,
@@ -181,13 +234,16 @@ async def main() -> None:
         started(str(HERE / "model_server.py")) as (_, port),
     ):
         os.environ["BENCH_MODEL_URL"] = f"http://127.0.0.1:{port}/v1"
-        if args.rounds:
+        if args.sessions:
             await compare(postgres, temporal, args)
         for how in (signal.SIGKILL, signal.SIGSTOP) if args.takeovers else ():
-            waits = [3.25 * n / args.takeovers for n in range(args.takeovers)]  # across a heartbeat
+            waits = [HEARTBEAT_SECONDS * n / args.takeovers for n in range(args.takeovers)]
             seconds = [await takeover(postgres.url(), temporal, how, wait) for wait in waits]
             figures = {"s, median": statistics.median(seconds), "s, slowest": max(seconds)}
             show(f"takeover after {how.name}", figures)
+        if args.sessions:  # last, as its sessions never end
+            cost = await heartbeat_cost(postgres.url(), temporal, args.sessions)
+            show("a heartbeat", {"Temporal CPU ms": cost, "s apart": HEARTBEAT_SECONDS})
 
 
 if __name__ == "__main__":

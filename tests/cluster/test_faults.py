@@ -7,14 +7,16 @@ import signal
 import sys
 from collections import Counter, defaultdict, namedtuple
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 import aiohttp
 import pytest
-from cluster.temporal_server import Temporal
-from support import entries
+from cluster.helpers import stand_in
+from support import Latch, entries, relay
 
 import minutebook as mb
+from minutebook.testing import call
 
 SHOP = f"{Path(__file__).with_name('shop.py')}:shop"
 Effect = namedtuple("Effect", "what tool stage session key pid")
@@ -37,6 +39,7 @@ class Fleet:
             "MINUTEBOOK_SERVER_KEY": "key",
             "MINUTEBOOK_MODEL": "openai:unused",
             "OPENAI_API_KEY": "unused",
+            "PYTHONFAULTHANDLER": "1",
         }
         self.servers, self.workers = [], []
         self.acknowledged = set()
@@ -48,11 +51,13 @@ class Fleet:
         with (self.folder / "log").open("ab") as log:
             process = await asyncio.create_subprocess_exec(
                 *command,
-                *(["--port", "0"] if verb == "serve" else ["--grace", "120"]),
+                *(["--port", "0"] if verb == "serve" else []),
                 cwd=self.folder,
                 env=self.environ,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
+                # A group that has a stopped member is hung up on when its shell exits.
+                start_new_session=True,
             )
         self.stack.push_async_callback(process.wait)
         self.stack.callback(lambda: process.returncode is None and process.kill())
@@ -104,11 +109,14 @@ class Fleet:
         (self.folder / f"open-{stage}").touch()
 
     def busiest(self, stage):
-        """A worker, and the calls that it has started at this stage."""
+        """Each worker with the calls that it has started at this stage, most first."""
         started = self.effects("start", stage)
-        [(pid, _)] = Counter(each.pid for each in started).most_common(1)
-        worker = next(each for each in self.workers if str(each.pid) == pid)
-        return worker, [each for each in started if each.pid == pid]
+        found = [(one, [c for c in started if c.pid == str(one.pid)]) for one in self.workers]
+        return sorted(found, key=lambda pair: -len(pair[1]))
+
+    def have_moved(self, calls):
+        drivers = self.drivers(calls[0].stage)
+        return all(drivers[each.session] - {each.pid} for each in calls)
 
     async def journals(self, sessions):
         """Once every session has finished. Nothing here drives them."""
@@ -123,57 +131,48 @@ def of(journal, kind):
 
 
 @pytest.fixture
-def own_temporal():
-    with Temporal() as server:
-        yield server
-
-
-@pytest.fixture
-async def fleet_on(stack, tmp_path):
+async def fleet(stack, tmp_path, own_postgres, temporal):
     connector = aiohttp.TCPConnector(limit=20)
     http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-    yield lambda store, temporal: Fleet(stack, http, tmp_path, store, temporal)
+    yield Fleet(stack, http, tmp_path, own_postgres.url(), temporal)
     print((tmp_path / "log").read_text()[-5000:])
 
 
-async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temporal):
-    """Each fault finds 50 of them in the middle of their calls, and a second message on its way."""
-    fleet = fleet_on(own_postgres.url(), own_temporal)
+async def test_200_sessions_outlast_every_fault(fleet, own_postgres, temporal):
+    """Each fault finds some in the middle of their calls, and a second message on its way."""
     await asyncio.gather(*map(fleet.start, ["serve"] * 2 + ["worker"] * 3))
 
-    sending = asyncio.create_task(fleet.send(await fleet.hold("kill", 50), "free"))
-    worker, killed = fleet.busiest("kill")
-    while len(fleet.acknowledged) < 55:
+    sending = asyncio.create_task(fleet.send(await fleet.hold("worker", 100), "free"))
+    (dying, killed), (sleeper, frozen), _ = fleet.busiest("worker")
+    while len(fleet.acknowledged) < 105:
         await asyncio.sleep(0.001)
-    worker.kill()
+    sleeper.send_signal(signal.SIGSTOP)
+    dying.kill()
     fleet.servers.pop().kill()
-    fleet.open("kill")
     await asyncio.gather(sending, fleet.start("worker"), fleet.start("serve"))
+    wave = await fleet.hold("postgres", 50)
+    await until(lambda: fleet.have_moved(frozen))
+    fleet.open("worker")
+    assert sleeper.returncode is None
+    sleeper.send_signal(signal.SIGCONT)
+    await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
 
-    sending = asyncio.create_task(fleet.send(await fleet.hold("postgres", 50), "free"))
+    sending = asyncio.create_task(fleet.send(wave, "free"))
     await asyncio.to_thread(own_postgres.stop, crash=True)
     fleet.open("postgres")
     await asyncio.to_thread(own_postgres.start)
     await sending
 
-    wave = await fleet.hold("freeze", 50)
-    worker, frozen = fleet.busiest("freeze")
-    worker.send_signal(signal.SIGSTOP)
-    await fleet.send(wave, "free")
-    await until(lambda: all(len(fleet.drivers("freeze")[c.session]) > 1 for c in frozen))
-    fleet.open("freeze")
-    assert worker.returncode is None
-    worker.send_signal(signal.SIGCONT)
-    await until(lambda: {each.key for each in fleet.effects("end")} >= {c.key for c in frozen})
-
     wave = await fleet.hold("temporal", 50)
-    own_temporal.kill()
-    late = [f"late{number}" for number in range(10)]
-    assert all([await fleet.post(session, "free") for session in wave + late])
-    for server in fleet.servers:  # and their wakes die with them
-        server.kill()
-    fleet.open("temporal")
-    await asyncio.to_thread(own_temporal.start)
+    temporal.kill()
+    try:
+        late = [f"late{number}" for number in range(10)]
+        assert all([await fleet.post(session, "free") for session in wave + late])
+        for server in fleet.servers:  # and their wakes die with them
+            server.kill()
+        fleet.open("temporal")
+    finally:
+        await asyncio.to_thread(temporal.start)
     journals = await fleet.journals({session for session, _ in fleet.acknowledged})
 
     assert set(Counter(each.key for each in fleet.effects("start")).values()) == {1}
@@ -194,25 +193,26 @@ async def test_200_sessions_outlast_every_fault(fleet_on, own_postgres, own_temp
         assert results[lost.key.partition("-")[2]].error == "unknown"
 
 
-async def test_an_outage_of_temporal_and_a_sigterm_cut_no_tool_short(
-    fleet_on, postgres_url, own_temporal
+async def test_an_outage_of_temporal_cuts_no_tool_short_and_stops_no_worker_from_starting(
+    join, client, temporal, monkeypatch, caplog
 ):
-    fleet = fleet_on(postgres_url, own_temporal)
-    await asyncio.gather(*map(fleet.start, ["serve", "worker", "worker"]))
-    sessions = await fleet.hold("before", 6)
-    own_temporal.kill()
-    await asyncio.sleep(6)  # every heartbeat times out
-    await asyncio.to_thread(own_temporal.start)
-    sessions += await fleet.hold("after", 1)
-    await asyncio.sleep(9)  # by when a silent worker would have been replaced
-    assert not fleet.effects("end")
-
-    worker, _ = fleet.busiest("before")
-    worker.terminate()
-    await asyncio.sleep(1)
-    assert worker.returncode is None
-    fleet.open("before")
-    fleet.open("after")
-    assert await worker.wait() == 0
-    for journal in (await fleet.journals(sessions)).values():
-        assert [each.error for each in of(journal, mb.ToolFinished)] == [None] * 2
+    monkeypatch.setattr("minutebook.cluster.workflows.HEARTBEAT_TIMEOUT", timedelta(seconds=3))
+    monkeypatch.setattr("minutebook.cluster.worker.HEARTBEAT_SECONDS", 0.25)
+    latch = Latch()
+    agent = mb.Agent("a", relay(call("wait")), tools=[latch.wait])
+    await join(agent)
+    sessions = [client.session(stand_in(agent)) for _ in range(6)]
+    running = asyncio.gather(*(each.run("Go") for each in sessions))
+    await latch.reached(6)
+    temporal.kill()
+    try:
+        await join(agent, late := agent.replace(name="late", model=relay(call("missing"))))
+        assert f"Temporal at {temporal.address}" in caplog.text
+        await asyncio.sleep(3)  # every heartbeat times out
+    finally:
+        await asyncio.to_thread(temporal.start)
+    assert (await client.session(stand_in(late)).run("Go")).status == "completed"
+    await asyncio.sleep(5)  # by when a silent worker would have been replaced
+    latch.open()
+    assert [each.text for each in await running] == ["released"] * 6
+    assert (latch.entered, latch.cancelled) == (6, 0)

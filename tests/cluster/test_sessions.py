@@ -1,6 +1,7 @@
 """Sessions behave through workers as they do in one process."""
 
 import asyncio
+import sys
 from contextlib import aclosing
 
 import pytest
@@ -64,6 +65,25 @@ async def test_a_worker_leaves_a_run_to_a_process_without_temporal(join, client,
         assert (await running).text == "done"
     assert (await second).text == "re: Second"
     assert (latch.entered, latch.cancelled) == (1, 0)
+
+
+async def test_a_cancelled_run_of_an_agent_that_no_worker_has_blocks_nothing(join, client):
+    await join(agent := Agent("a", ScriptedModel(echo)))
+    await client.session(Agent("retired", ScriptedModel()), "s").send("Hello")
+    await asyncio.sleep(0.5)  # until it is on that agent's queue
+    assert await client.session(id="s").cancel()
+    assert (await client.session(stand_in(agent), "s").run("Again")).text == "re: Again"
+
+
+async def test_a_worker_leaves_its_program_and_store_as_they_were(join, client, monkeypatch):
+    monkeypatch.setattr(sys, "breakpointhook", print)
+    await join(agent := Agent("a", ScriptedModel(echo)))
+    await client.session(stand_in(agent), "s").run("Hello")
+    assert sys.breakpointhook is print
+    assert [info.id for info in await client.sessions()] == await client.prune(0) == ["s"]
+    assert not await client.sessions(status="idle")
+    # The store has kept its name, or a newcomer would wake nobody whom this worker hears.
+    assert (await (await join()).session(stand_in(agent)).run("Hi")).text == "re: Hi"
 
 
 async def test_workflows_hold_the_timers(join, client):

@@ -190,6 +190,39 @@ async def test_an_outage_in_a_child_fails_the_run_and_cuts_no_sibling_short(join
     assert (await session.resume()).text == "released | mended"
 
 
+async def test_a_child_that_cannot_be_rebuilt_fails_the_run(join, client):
+    asked = []
+
+    def deps(owner, metadata):
+        asked.append(owner)
+        if len(asked) == 2:  # for the child, between its parent's turns
+            raise OSError("secret")
+
+    await join(lead := above(Agent("scout", ScriptedModel("found")), deps=deps))
+    session = client.session(stand_in(lead), "s")
+    with pytest.raises(RunFailed, match="subagent scout: rebuilding it raised OSError"):
+        await session.run("Go")
+    assert not any(["secret" in line async for line in client.export("s")])
+    assert (await session.resume()).text == "found"
+
+
+async def test_a_child_is_taken_up_once_an_outsider_lets_go_of_it(join, client, monkeypatch):
+    worker = await join(lead := above(Agent("scout", ScriptedModel("found"))))
+    claim, held = worker.store.claim, []
+
+    async def late(session, force=False):
+        if session.parent and not held:
+            held.append(await client.store.claim(session))
+            refused = await claim(session, force)
+            await client.store.abandon(session, held[0].epoch)
+            return refused
+        return await claim(session, force)
+
+    monkeypatch.setattr(worker.store, "claim", late)
+    assert (await client.session(stand_in(lead)).run("Go")).text == "found"
+    assert held
+
+
 async def test_a_crash_between_a_childs_end_and_the_call_to_its_parent(join, client, monkeypatch):
     worker = await join(lead := above(Agent("scout", ScriptedModel("found"))))
     add, crashes = worker.store.add, [mb.StoreError("the process died here")]

@@ -101,6 +101,17 @@ async def test_force_takes_the_claim_from_a_live_holder(one, two):
     assert due == [[], ["s"], []] and await bodies(one) == [b"first"]
 
 
+async def test_a_watcher_can_claim_at_once_what_another_has_released(one, two):
+    info, heard = await created(one), []
+    claim = await one.claim(info)
+    stop = two.watch("s", heard.append)
+    await one.commit(info, step(claim.epoch, 1, b"second"))
+    await eventually(lambda: (info.key, 2) in heard)
+    await one.abandon(info, claim.epoch)
+    assert await two.claim(info)
+    stop()
+
+
 async def test_entries_and_checkpoints_come_back_byte_for_byte(one, two):
     info, rng = await created(one), random.Random(1)
     written = [rng.randbytes(size) for size in [0, 1, *[9] * 1100, 3_000_000, 3_000_000, 5]]

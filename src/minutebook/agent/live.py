@@ -15,6 +15,7 @@ from minutebook.agent.runner import Children, Runner
 from minutebook.agent.scope import Overseer
 from minutebook.agent.screen import SessionScreen
 from minutebook.agent.state import AgentState
+from minutebook.agent.steps import give_up
 from minutebook.agent.tap import Tap
 from minutebook.engine.driver import Driver
 from minutebook.engine.feed import Broadcast, Follower
@@ -61,6 +62,7 @@ class LiveSession:
         self.due = False  # the store lists it as needing a driver, if only to say that it does not
         # For a child that a worker drives apart from its parent: its agent, while it is to go on.
         self.assigned: Callable[[], Agent[Any] | None] | None = None
+        self.obstacle: str | None = None  # why that worker has no agent for it
         self._home = home
         self._callers: dict[int, list[Caller]] = {}
         self._screen = self.driver.relay.screen = SessionScreen(self.view, self._show)
@@ -150,6 +152,8 @@ class LiveSession:
         return self._agent_for(current, state) is not None
 
     def decide(self, state: AgentState, busy: Collection[str]) -> Step | None:
+        if self.obstacle and (step := give_up(state, self.obstacle)):
+            return step
         current = self._screen.run = state.current or 0
         agent = self._agent_for(current, state) if current else None
         return self.runner.decide(state, busy, agent, self._has_one_behind(state))

@@ -104,6 +104,15 @@ def is_granted(state: AgentState, request: e.Requested, imported: int) -> bool:
     return state.grants.get(grant_key(request.agent, request.tool, request.reason), 0) > imported
 
 
+def give_up(state: AgentState, why: str) -> Step | None:
+    """Fail the current run, for want of an agent to drive it with."""
+    if (seq := state.current) is None or seq in state.halted or seq in state.cancelling:
+        return None
+    if state.run is None:
+        return _start(state, seq, state.setup)
+    return _record(e.RunErrored(seq, "agent", why))
+
+
 def _time_out(request: e.Requested) -> list[Entry]:
     allow = request.kind == "approval" and request.on_timeout == "allow"
     answer = e.Answered(

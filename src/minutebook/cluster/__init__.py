@@ -16,6 +16,9 @@ class Next(NamedTuple):
 class Held(Exception):
     """A process that the store takes to be alive has the claim."""
 
+    def __init__(self, retry: Next | None = None) -> None:
+        self.retry = retry  # if that is no worker, and the sweep would not come back by itself
+
 
 class Sessions(Protocol):
     """The runtime, as a worker sees it."""

@@ -6,24 +6,23 @@ import secrets
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.envconfig import ClientConfig
-from temporalio.service import RetryConfig, RPCError
 
+from minutebook.agent.entries import CODEC
+from minutebook.agent.state import AgentState
 from minutebook.cluster import workflows
-from minutebook.errors import ConfigError, StoreError
+from minutebook.cluster.connection import FAILURES, RPC_TIMEOUT, connect, unusable
+from minutebook.engine.view import View
+from minutebook.errors import SessionNotFound, StoreError
 from minutebook.journal.store import NewSession, SessionInfo, Store
 
 logger = logging.getLogger("minutebook")
 
-FAILURES = (RPCError, RuntimeError)  # the second is how the SDK says that it cannot connect
-RPC_TIMEOUT = timedelta(seconds=10)
 _AT_A_TIME = 32
 _SWEPT_AT_A_TIME = 5000
 _SWEEP_AGAIN_SECONDS = 15
@@ -41,17 +40,14 @@ class Waker:
         self._unsent: dict[str, asyncio.Task[bool]] = {}  # by uid, while they wait their turn
         self._tasks: set[asyncio.Task[bool]] = set()
         self._checks: dict[str, asyncio.Task[None]] = {}
+        self._served_until: dict[str, float] = {}
         self._swept: dict[tuple[str, int], float] = {}
         self._is_failing = False
 
     @classmethod
-    async def open(cls, address: str, store: Store, lazy: bool) -> "Waker":
+    async def open(cls, address: str, store: Store) -> "Waker":
         try:
-            settings: dict[str, Any] = {**ClientConfig.load_client_connect_config()}
-            # Short pauses, so that after an outage a worker is heard from before it is replaced.
-            retries = RetryConfig(max_interval_millis=500)
-            settings |= {"target_host": address, "lazy": lazy, "retry_config": retries}
-            client = await Client.connect(**settings)
+            client = await connect(address, lazy=True)
         except (*FAILURES, OSError, ValueError) as error:
             raise unusable(address, error) from error
         return cls(client, store, f"minutebook/{await _identity(store)}")
@@ -103,14 +99,31 @@ class Waker:
             try:
                 info = session if is_current else await self._store.get(session.id)
                 # A driver cannot let go without seeing the input, so it needs no signal.
-                if info and info.status != "running" and (root := await root_of(self._store, info)):
-                    await self._signal(info.uid, root.agent)
+                if info and info.status != "running" and (root := await self._root_of(info)):
+                    is_stranded = not is_current and await self._is_stranded(info)
+                    name = await self._last_agent(info) if is_stranded else root.agent
+                    await self._signal(info.uid, name)
+            except SessionNotFound:
+                pass
             except (*FAILURES, StoreError) as error:
                 if not self._is_failing:
                     logger.warning("cannot wake a worker, so stored input has to wait: %s", error)
                 self._is_failing = True
                 return False
         return True
+
+    async def _root_of(self, session: SessionInfo) -> SessionInfo | None:
+        """A subagent is rebuilt from its root's agent, so it needs a worker that has that one."""
+        return await self._store.find(session.uid.partition("-")[0]) if session.parent else session
+
+    async def _is_stranded(self, session: SessionInfo) -> bool:
+        """If so its run may have been cancelled, which the worker of a later message can see to."""
+        is_root = session.kind == "agent" and not session.parent
+        return is_root and not await self._is_served(session.agent)
+
+    async def _last_agent(self, session: SessionInfo) -> str:
+        await (view := View(self._store, CODEC, AgentState(), session.id)).load()
+        return view.state.agent or session.agent
 
     async def _signal(self, uid: str, listed_as: str) -> None:
         await self.client.start_workflow(
@@ -129,28 +142,26 @@ class Waker:
 
     async def _warn_if_unserved(self, listed_as: str) -> None:
         await asyncio.sleep(_NO_WORKER_SECONDS)
+        if not await self._is_served(listed_as):
+            logger.warning(
+                "no worker has %r, so its sessions wait; start `minutebook worker`", listed_as
+            )
+
+    async def _is_served(self, listed_as: str) -> bool:
+        """Whether a worker has lately asked for such sessions. If Temporal cannot say, one has."""
+        if time.monotonic() < self._served_until.get(listed_as, 0):
+            return True
         request = DescribeTaskQueueRequest(
             namespace=self.client.namespace,
             task_queue=TaskQueue(name=workflows.queue_for(self.queue, listed_as)),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
         with suppress(*FAILURES):
-            if not (await self.client.workflow_service.describe_task_queue(request)).pollers:
-                logger.warning(
-                    "no worker has %r, so its sessions wait; start `minutebook worker`", listed_as
-                )
-
-
-async def root_of(store: Store, session: SessionInfo) -> SessionInfo | None:
-    """A subagent is rebuilt from its root's agent, so it needs a worker that has that one."""
-    return await store.find(session.uid.partition("-")[0]) if session.parent else session
-
-
-def unusable(address: str, error: BaseException) -> ConfigError:
-    return ConfigError(
-        f"cannot use Temporal at {address}: {error}. Check the address, and the TEMPORAL_*"
-        " variables for the namespace, TLS and API key"
-    )
+            service = self.client.workflow_service
+            if not (await service.describe_task_queue(request, timeout=RPC_TIMEOUT)).pollers:
+                return False
+        self._served_until[listed_as] = time.monotonic() + _NO_WORKER_SECONDS
+        return True
 
 
 async def _identity(store: Store) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,7 +15,8 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from minutebook.cluster import Held, Next, Sessions, workflows
-from minutebook.cluster.waker import FAILURES, RPC_TIMEOUT, Waker, unusable
+from minutebook.cluster.connection import FAILURES, RPC_TIMEOUT, connect, is_outage, unusable
+from minutebook.cluster.waker import Waker
 from minutebook.errors import MinutebookError, describe
 
 logger = logging.getLogger("minutebook")
@@ -36,7 +38,8 @@ class Worker:
 
     def __init__(self, waker: Waker, sessions: Sessions, names: Collection[str], slots: int):
         self._waker = waker
-        self._client = waker.client
+        self._client = waker.client  # until it has one that is connected, as the SDK demands
+        self._address = waker.client.service_client.config.target_host
         self._sessions = sessions
         self._names = list(names)
         self._slots = slots
@@ -47,12 +50,36 @@ class Worker:
         self._announcing: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
+        """Wrong settings are an error, but a Temporal that is down is waited for."""
         try:
-            request = DescribeNamespaceRequest(namespace=self._client.namespace)
-            await self._client.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
-            await self._announce()
+            await self._begin()
         except FAILURES as error:
-            raise unusable(self._client.service_client.config.target_host, error) from error
+            fault = unusable(self._address, error)
+            if not is_outage(error):
+                raise fault from error
+            logger.warning("%s. This worker keeps trying", fault)
+        self._announcing = asyncio.create_task(self._keep_announcing())
+
+    def stop_taking(self) -> None:
+        self._is_stopping = True
+        if self._announcing:
+            self._announcing.cancel()
+        while self._workers:
+            self._running.append(asyncio.create_task(self._workers.pop().shutdown()))
+
+    async def close(self) -> None:
+        """Once the drives have ended. If Temporal is away, it finds out by their timeouts."""
+        self.stop_taking()
+        if self._running:
+            await asyncio.wait(self._running, timeout=_STOP_SECONDS)
+        for task in [*self._running, *self._drives.values()]:
+            task.cancel()
+
+    async def _begin(self) -> None:
+        self._client = await connect(self._address, lazy=False)
+        request = DescribeNamespaceRequest(namespace=self._client.namespace)
+        await self._client.workflow_service.describe_namespace(request, timeout=RPC_TIMEOUT)
+        await self._announce()
         # The SDK says this of each attempt that is left open.
         warnings.filterwarnings("ignore", "Cannot find activity to cancel", module="temporalio")
         self._add(
@@ -73,30 +100,16 @@ class Worker:
                 max_heartbeat_throttle_interval=timedelta(seconds=1),
                 graceful_shutdown_timeout=timedelta(days=1),  # the runtime ends the drives itself
             )
-        self._announcing = asyncio.create_task(self._keep_announcing())
-
-    def stop_taking(self) -> None:
-        self._is_stopping = True
-        if self._announcing:
-            self._announcing.cancel()
-        while self._workers:
-            self._running.append(asyncio.create_task(self._workers.pop().shutdown()))
-
-    async def close(self) -> None:
-        """Once the drives have ended. If Temporal is away, it finds out by their timeouts."""
-        self.stop_taking()
-        if self._running:
-            await asyncio.wait(self._running, timeout=_STOP_SECONDS)
-        for task in self._running:
-            task.cancel()
 
     def _add(self, queue: str, **options: Any) -> None:
         self._running.append(asyncio.create_task(self._poll(queue, options)))
 
     async def _poll(self, queue: str, options: dict[str, Any]) -> None:
         while not self._is_stopping:
+            hook = sys.breakpointhook
             # Without a build id the SDK makes one, by hashing every module that is loaded.
             worker = sdk.Worker(self._client, task_queue=queue, build_id="minutebook", **options)
+            sys.breakpointhook = hook  # `debug_mode` replaces the program's own
             self._workers.append(worker)
             try:
                 await worker.run()
@@ -119,6 +132,14 @@ class Worker:
         )
 
     async def _keep_announcing(self) -> None:
+        while not self._running:
+            await asyncio.sleep(1)
+            try:
+                await self._begin()
+            except FAILURES as error:
+                if not is_outage(error):
+                    logger.error("cannot take work from Temporal: %s", describe(error))
+                    await asyncio.sleep(_STOP_SECONDS)
         while True:
             await asyncio.sleep(_ANNOUNCE_SECONDS)
             with suppress(*FAILURES):
@@ -134,13 +155,15 @@ class Worker:
     @activity.defn(name=workflows.DRIVE)
     async def _drive(self, uid: str) -> Any:
         info = activity.info()
+        [heard_in] = info.heartbeat_details or [1]
         try:
-            return await self._attempt(uid, info)
-        except Held:
+            return await self._attempt(uid, info, heard_in)
+        except Held as held:
             if info.attempt == 1:  # by no worker, so the sweep comes back when that process lets go
-                return None
-            with suppress(asyncio.CancelledError):
-                await self._heartbeat(info.attempt - 1, task_token=info.task_token)
+                return held.retry
+            if heard_in != info.attempt - 1:  # only then, as it also puts off the timeout
+                with suppress(asyncio.CancelledError):
+                    await self._heartbeat(info.attempt - 1, task_token=info.task_token)
             activity.raise_complete_async()
         except asyncio.CancelledError:
             pass
@@ -154,8 +177,7 @@ class Worker:
             category=ApplicationErrorCategory.BENIGN,
         )
 
-    async def _attempt(self, uid: str, info: activity.Info) -> Next | None:
-        [heard_in] = info.heartbeat_details or [1]
+    async def _attempt(self, uid: str, info: activity.Info, heard_in: int) -> Next | None:
         # Asked first, as this process may itself have been frozen, and its attempt long replaced.
         force = info.attempt - heard_in >= 2 and await self._heartbeat(
             info.attempt, task_token=info.task_token

@@ -5,10 +5,11 @@ Running workflows are replayed against this code, so a change of steps needs `wo
 
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, FailureError
 
 SESSION, SWEEP, DRIVE, WAKE_DUE = (
     f"minutebook.{name}" for name in ("session", "sweep", "drive", "wake_due")
@@ -43,17 +44,9 @@ class SessionWorkflow:
 
     @workflow.run
     async def run(self, uid: str, listed_as: str) -> None:
-        info = workflow.info()
-        while info.get_current_history_length() < _MAX_EVENTS:
+        while workflow.info().get_current_history_length() < _MAX_EVENTS:
             listed_as, self._woken_for = self._woken_for or listed_as, None
-            after = await workflow.execute_activity(
-                DRIVE,
-                uid,
-                task_queue=queue_for(info.task_queue, listed_as),
-                start_to_close_timeout=timedelta(seconds=_MAX_SLEEP_SECONDS),
-                heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                retry_policy=_AT_ONCE,
-            )
+            after = await self._drive(uid, listed_as)
             if self._woken_for:
                 continue
             if not after:
@@ -65,6 +58,25 @@ class SessionWorkflow:
                         lambda: bool(self._woken_for), timeout=min(seconds, _MAX_SLEEP_SECONDS)
                     )
         workflow.continue_as_new(args=[uid, self._woken_for or listed_as])
+
+    async def _drive(self, uid: str, listed_as: str) -> Any:
+        drive = workflow.start_activity(
+            DRIVE,
+            uid,
+            task_queue=queue_for(workflow.info().task_queue, listed_as),
+            start_to_close_timeout=timedelta(seconds=_MAX_SLEEP_SECONDS),
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=_AT_ONCE,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        await workflow.wait_condition(
+            lambda: drive.done() or self._woken_for not in (None, listed_as)
+        )
+        if not drive.done():  # no worker may have that queue. One that has begun goes on
+            drive.cancel()
+        with suppress(FailureError):
+            return await drive
+        return 0, listed_as
 
 
 @workflow.defn(name=SWEEP, sandboxed=False)

@@ -1,6 +1,7 @@
 """A runtime's part in a fleet: it wakes the workers, and in the background it is one of them."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -11,13 +12,15 @@ from minutebook.agent.live import LiveSession
 from minutebook.cluster import Held, Next
 from minutebook.cluster.waker import Waker
 from minutebook.cluster.worker import Worker
+from minutebook.cluster.workflows import SWEEP_SECONDS
 from minutebook.engine.driver import Driver
-from minutebook.errors import ConfigError, RunFailed, SessionNotFound
+from minutebook.errors import ConfigError, RunFailed, SessionNotFound, StoreError, describe
 from minutebook.journal.store import SessionInfo
 from minutebook.runtime.ancestry import Ancestry
 from minutebook.runtime.host import MAX_BACKGROUND_SESSIONS, Host
 
 __all__ = ["Fleet", "Waker"]
+logger = logging.getLogger("minutebook")
 
 
 class Fleet:
@@ -82,7 +85,10 @@ class Fleet:
             if state.pending and not state.rest:  # a crash may have come before the call
                 await self._call_parent(above)
             if state.queue and not state.rest and not state.halted:
-                await self._take_child(live, above, force)
+                try:
+                    await self._take_child(live, above, force)
+                except Held:
+                    raise Held(Next(SWEEP_SECONDS, listed_as)) from None
             if not above.is_awaited():  # look again, as a wake for a resume may have been spared
                 return Next(0, listed_as)
             if not state.queue or state.rest or state.halted:
@@ -102,7 +108,14 @@ class Fleet:
             if any(isinstance(event, e.Requested) for event in events):
                 calling.append(asyncio.create_task(self._call_parent(above)))
 
-        agent, live.runner.parent = await above.rebuild()
+        try:
+            agent, live.runner.parent = await above.rebuild()
+        except (StoreError, SessionNotFound):
+            raise
+        except Exception as error:
+            if above.is_awaited():  # or the run above has ended meanwhile, which is the cause
+                await self._fail_child(live, error, force)
+            return
         live.assigned = lambda: agent if above.is_awaited() and not failures else None
         for each, _ in above.links:
             above.watch(each, on_news)
@@ -115,6 +128,15 @@ class Fleet:
             await asyncio.gather(*calling, return_exceptions=True)
         if failures:
             raise failures[0]
+
+    async def _fail_child(self, live: LiveSession, error: Exception, force: bool) -> None:
+        """The error's text is not stored, as the hooks that would redact it are the agent's."""
+        logger.error("subagent %s cannot be rebuilt: %s", live.view.id, describe(error))
+        live.obstacle = f"rebuilding it raised {type(error).__name__}; see its worker's log"
+        try:
+            await self._take_turn(live.driver, force)
+        finally:
+            live.obstacle = None
 
     async def _call_parent(self, above: Ancestry) -> None:
         """Before the activity ends, so that Temporal has it done again after a crash."""

@@ -210,7 +210,7 @@ class Host:
         from minutebook.runtime.fleet import Fleet, Waker  # Temporal's SDK is slow to load
 
         try:
-            waker = await Waker.open(address, self._store, lazy=not self.background)
+            waker = await Waker.open(address, self._store)
             self.fleet = Fleet(self, waker)
             if self.background:
                 await self.fleet.serve(self.listed)

@@ -40,6 +40,7 @@ class Watch:
         self.listener: Listener | None = None
         self.peers: Collection[int] = ()
         self.known: Whereabouts | None = None
+        self.refused_by: int | None = None  # the holder, if the last claim was refused
         self.level = 0  # as it was last written to the row
         self.follows = self.follows_while_driving = False
         self.since = time.monotonic()
@@ -93,8 +94,10 @@ class Watcher:
             self._poller = self._poller or asyncio.create_task(self._keep_polling())
 
     def is_held_elsewhere(self, id: str, key: int) -> bool:
-        known = watch.known if (watch := self.watches.get(id)) else None
-        return bool(known and known.key == key and known.holder not in (None, self._me))
+        """What is known may be a moment old, so it only saves asking again after a refusal."""
+        if not ((watch := self.watches.get(id)) and (known := watch.known)):
+            return False
+        return known.key == key and known.holder is not None and known.holder == watch.refused_by
 
     def tell(self, processes: Iterable[int | None], letter: Letter) -> None:
         for process in processes:
@@ -110,6 +113,8 @@ class Watcher:
             self.tell({*(session.watchers or ()), session.holder}, Letter(job.id, news))
         if watch := self.watches.get(job.id):
             self._learn(watch, news, is_own=verb == "commit" and not outcome.refusal)
+            if verb == "claim":
+                watch.refused_by = session.holder if outcome.refusal else None
             if verb == "attend" and job.write.level == _FOLLOWING and watch.listener:
                 watch.listener.joined()
 
