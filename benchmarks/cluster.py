@@ -72,6 +72,15 @@ def cpu(pid: int, tree: bool) -> float:
         return cpu(pid, tree)
 
 
+def cpu_of_all(pids: dict[str, int]) -> dict[str, float]:
+    used = {name: cpu(pid, name == "PostgreSQL") for name, pid in pids.items()}
+    if pid := pids.get("worker"):  # all but the first of its threads are those of Temporal's SDK
+        used["of the worker, SDK threads"] = used["worker"] - sum(
+            psutil.Process(pid).threads()[0][1:]
+        )
+    return used
+
+
 async def is_busy(pid: int) -> bool:
     before = cpu(pid, tree=False)
     await asyncio.sleep(0.5)
@@ -83,7 +92,7 @@ async def batch(
 ) -> Counter:
     """CPU milliseconds for each session, by process. Unless they `follow`, callers only send."""
     prompt, bench = Script(rounds=rounds, latency_ms=50).prompt, agent()
-    before = {name: cpu(pid, name == "PostgreSQL") for name, pid in pids.items()}
+    before = cpu_of_all(pids)
     began = time.perf_counter()
     handles = [runtime.session(bench) for _ in range(sessions)]
     await asyncio.gather(*(each.run(prompt) if follow else each.send(prompt) for each in handles))
@@ -94,7 +103,7 @@ async def batch(
     if temporal := pids.get("Temporal"):  # the workflows end after their callers have heard
         while await is_busy(temporal):
             pass
-    used = {name: cpu(pid, name == "PostgreSQL") - before[name] for name, pid in pids.items()}
+    used = {name: total - before[name] for name, total in cpu_of_all(pids).items()}
     for result in await asyncio.gather(*(each.resume() for each in handles)):
         assert (result.status, result.rounds) == ("completed", rounds + 1)
     per_session = {f"{name} CPU ms": each * 1e3 / sessions for name, each in used.items()}

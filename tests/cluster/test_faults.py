@@ -16,7 +16,7 @@ from cluster.helpers import stand_in
 from support import Latch, entries, relay
 
 import minutebook as mb
-from minutebook.testing import call
+from minutebook.testing import ScriptedModel, call
 
 SHOP = f"{Path(__file__).with_name('shop.py')}:shop"
 Effect = namedtuple("Effect", "what tool stage session key pid")
@@ -206,12 +206,12 @@ async def test_an_outage_of_temporal_cuts_no_tool_short_and_stops_no_worker_from
     await latch.reached(6)
     temporal.kill()
     try:
-        await join(agent, late := agent.replace(name="late", model=relay(call("missing"))))
+        await join(agent, late := agent.replace(name="late", model=ScriptedModel("here")))
         assert f"Temporal at {temporal.address}" in caplog.text
         await asyncio.sleep(3)  # every heartbeat times out
     finally:
         await asyncio.to_thread(temporal.start)
-    assert (await client.session(stand_in(late)).run("Go")).status == "completed"
+    assert (await client.session(stand_in(late)).run("Go")).text == "here"
     await asyncio.sleep(5)  # by when a silent worker would have been replaced
     latch.open()
     assert [each.text for each in await running] == ["released"] * 6

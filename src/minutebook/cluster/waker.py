@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import secrets
 import time
 from collections.abc import Collection
@@ -26,6 +27,7 @@ logger = logging.getLogger("minutebook")
 _AT_A_TIME = 32
 _SWEPT_AT_A_TIME = 5000
 _SWEEP_AGAIN_SECONDS = 15
+_BACKLOG = 10
 _LAST_WAKES_SECONDS = 3
 _NO_WORKER_SECONDS = 10
 _MARKER = "\tstore"  # no caller can name it, and no listing shows a session that has a parent
@@ -74,10 +76,14 @@ class Waker:
             await asyncio.sleep(1)
 
     async def wake_due(self, names: Collection[str]) -> None:
-        """Those that only wait for a worker are left alone, or a backlog would feed itself."""
-        now = time.time()
+        """Those that only wait for a worker are left alone, or a backlog would feed itself.
+
+        Even asking after each would add to it, so a backlog is only sampled until it has drained.
+        """
+        now, in_hand = time.time(), 0
         self._swept = {place: until for place, until in self._swept.items() if until > now}
-        for id in await self._store.due(names, now, _SWEPT_AT_A_TIME):
+        due = await self._store.due(names, now, _SWEPT_AT_A_TIME)
+        for id in random.sample(due, len(due)):
             info = await self._store.get(id)
             if not info or abs(now - info.updated_at) < 1 or (info.uid, info.head) in self._swept:
                 continue
@@ -85,6 +91,8 @@ class Waker:
             if not (is_seen_to or await asyncio.shield(self.wake(info, is_current=True))):
                 return
             self._swept[info.uid, info.head] = now + _SWEEP_AGAIN_SECONDS
+            if (in_hand := in_hand + is_seen_to) == _BACKLOG:
+                return
 
     async def _is_in_hand(self, uid: str) -> bool:
         with suppress(*FAILURES):

@@ -1,18 +1,20 @@
 """Everything that the store reads of sessions."""
 
-import asyncio
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 from zlib import crc32
 
 from minutebook.errors import SessionNotFound
 from minutebook.journal.entry import Row
-from minutebook.journal.postgres.database import FAILURES, Database, escaped, unescaped
+from minutebook.journal.postgres.database import Database, escaped, unescaped
 from minutebook.journal.postgres.lifeline import Lifeline
+from minutebook.journal.postgres.sharing import SharedQuery
 from minutebook.journal.store import Checkpoint, SessionInfo
 
 _PAGE_ROWS = 1000
+_SHORT_PAGE_ROWS = 32  # longer ones go by themselves, so that they hold up no follower
 _PAGE_BYTES = 4 * 1024 * 1024
 _IS_HELD = "mb.is_held(holder, claimed_at, $1)"
 _INFO = f"""
@@ -21,11 +23,13 @@ _INFO = f"""
         metadata, created_at, updated_at, head, imported, key
     FROM mb.sessions WHERE
 """
-_PAGE = f"""
-    SELECT seq, at, crc, body FROM (
-        SELECT *, sum(length(body)) OVER (ORDER BY seq) - length(body) AS before
-        FROM mb.entries WHERE key = $1 AND seq > $2 AND seq <= $3
-    ) page WHERE before <= {_PAGE_BYTES} ORDER BY seq
+_PAGES = f"""
+    SELECT number, seq, at, crc, body
+    FROM unnest($1::text[], $2::text[], $3::text[]) WITH ORDINALITY span (of, after, until, number),
+    LATERAL (
+        SELECT *, sum(length(body)) OVER (ORDER BY seq) - length(body) AS before FROM mb.entries
+        WHERE key = of::bigint AND seq > after::int AND seq <= until::int
+    ) page WHERE before <= {_PAGE_BYTES} ORDER BY number, seq
 """
 # It skips from holder to holder, so that sessions which are being driven cost nothing.
 _DUE = f"""
@@ -48,21 +52,17 @@ _DUE = f"""
 
 
 class Reader:
-    _db: Database
-    _lifeline: Lifeline
-    _asked: list[tuple[str, asyncio.Future[SessionInfo | None]]] | None = None
+    def _read_from(self, db: Database, lifeline: Lifeline) -> None:
+        self._db, self._lifeline = db, lifeline
+        self._by_id = SharedQuery(db, partial(self._look_up, "id"))
+        self._by_uid = SharedQuery(db, partial(self._look_up, "uid"))
+        self._short_pages = SharedQuery(db, partial(self._pages, db.patiently))
 
     async def get(self, id: str) -> SessionInfo | None:
-        """Those that are asked for while one query is under way share the next."""
-        if self._asked is None:
-            self._asked = []
-            self._db.spawn(self._answer_all())
-        answer: asyncio.Future[SessionInfo | None] = asyncio.get_running_loop().create_future()
-        self._asked.append((id, answer))
-        return await answer
+        return await self._by_id.ask(id)
 
     async def find(self, uid: str) -> SessionInfo | None:
-        return next(iter(await self._infos("uid = $2", escaped(uid))), None)
+        return await self._by_uid.ask(uid)
 
     async def descendants(self, session: SessionInfo) -> list[SessionInfo]:
         uid = escaped(session.uid)
@@ -73,8 +73,12 @@ class Reader:
         if after >= until:
             return []
         rows: list[Row] = []
-        page = await self._db.fetch(_PAGE, session.key, after, min(until, after + _PAGE_ROWS))
-        for expected, (seq, at, crc, body) in enumerate(page, after + 1):
+        if until - after <= _SHORT_PAGE_ROWS:
+            page = await self._short_pages.ask((session.key, after, until))
+        else:
+            span = (session.key, after, min(until, after + _PAGE_ROWS))
+            [page] = await self._pages(self._db.fetch, [span])
+        for expected, (_, seq, at, crc, body) in enumerate(page, after + 1):
             if seq != expected or crc != crc32(body):
                 raise self._db.damaged(f"at entry {expected} of session {session.id!r}")
             rows.append(Row(seq, at, body))
@@ -118,21 +122,19 @@ class Reader:
         rows = await self._db.fetch(f"{_INFO} {clause}", self._lifeline.back, *values)
         return [_info(row) for row in rows]
 
-    async def _answer_all(self) -> None:
-        while asked := self._asked:
-            self._asked, ids = [], [escaped(id) for id, _ in asked]
-            try:
-                rows = await self._db.patiently(f"{_INFO} id = ANY ($2)", self._lifeline.back, ids)
-                found = {row[0]: row for row in rows}
-                for id, (_, answer) in zip(ids, asked, strict=True):
-                    if not answer.done():
-                        answer.set_result(_info(found[id]) if id in found else None)
-            except Exception as error:
-                failure = self._db.explain(error) if isinstance(error, FAILURES) else error
-                for _, answer in asked:
-                    if not answer.done():
-                        answer.set_exception(failure)
-        self._asked = None
+    async def _look_up(self, column: str, names: list[str]) -> list[SessionInfo | None]:
+        query, names = f"{_INFO} {column} = ANY ($2)", [*map(escaped, names)]
+        rows = await self._db.patiently(query, self._lifeline.back, names)
+        found = {row[column]: row for row in rows}
+        return [_info(found[name]) if name in found else None for name in names]
+
+    async def _pages(
+        self, fetch: Callable[..., Awaitable[list[Any]]], spans: list[tuple[int, int, int]]
+    ) -> list[list[Any]]:
+        pages: list[list[Any]] = [[] for _ in spans]
+        for row in await fetch(_PAGES, *[[*map(str, each)] for each in zip(*spans, strict=True)]):
+            pages[row[0] - 1].append(row)
+        return pages
 
 
 def where(filters: Mapping[str, Any], first: int) -> tuple[str, list[object]]:

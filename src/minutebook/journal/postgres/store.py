@@ -46,8 +46,8 @@ class PostgresStore(Reader):
         self._releases: dict[int, asyncio.Task[None]] = {}
 
     async def open(self) -> None:
-        self._db = db = Database(self._address)
-        self._lifeline = Lifeline(db)
+        db = Database(self._address)
+        self._read_from(db, Lifeline(db))
         self._watcher = Watcher(db, self._lifeline)
         self._writer = self._watcher.writer
         try:
