@@ -160,7 +160,7 @@ async def test_a_room_runs_on_the_worker_that_has_its_models(join):
     assert [each.content async for each in room.transcript()] == ["Hello, both", "Hello", "Hello"]
 
 
-async def test_an_observer_on_one_replica_sees_a_workers_tokens_as_they_come(join):
+async def test_an_observer_on_one_replica_sees_tokens_as_they_come_and_reconnects_with_no_gap(join):
     latch = Latch()
 
     class Halting(ScriptedModel):
@@ -173,15 +173,21 @@ async def test_an_observer_on_one_replica_sees_a_workers_tokens_as_they_come(joi
     talkers, observers = [await join(models={"m": ScriptedModel()}) for _ in range(2)]
     room = await talkers.create_room(RoomConfig([Bot("Ada")]))
     await room.say("Hello", "Cy")
-    seen = []
-    async with aclosing(observers.room(room.id).frames(after=0)) as frames:
-        async for frame in frames:
-            seen.append(frame.type)
-            if frame.type == "token":
-                latch.open()
-            elif frame.type == "bot_message":
-                break
-    assert seen.index("talker_message") < seen.index("token")
+
+    async def watch(after, until):
+        seen = []
+        async with aclosing(observers.room(room.id).frames(after=after)) as frames:
+            while not seen or seen[-1].type != until:
+                seen.append(await anext(frames))
+        return [frame for frame in seen if frame.seq]
+
+    before = await watch(0, "token")
+    await room.say("Are you there?", "Cy")
+    latch.open()
+    stored = before + await watch(before[-1].seq, "bot_message")
+    assert [each.seq for each in stored] == [each.seq for each in await watch(0, "bot_message")]
+    heard = [each.event.content for each in stored if each.type.endswith("_message")]
+    assert heard == ["Hello", "Are you there?", "Good morning to you"]
 
 
 async def test_a_draining_worker_finishes_its_tool_and_hands_over(temporal, postgres_url, join):
