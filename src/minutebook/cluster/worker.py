@@ -106,18 +106,19 @@ class Worker:
 
     async def _poll(self, queue: str, options: dict[str, Any]) -> None:
         while not self._is_stopping:
-            hook = sys.breakpointhook
-            # Without a build id the SDK makes one, by hashing every module that is loaded.
-            worker = sdk.Worker(self._client, task_queue=queue, build_id="minutebook", **options)
-            sys.breakpointhook = hook  # `debug_mode` replaces the program's own
-            self._workers.append(worker)
+            hook, worker = sys.breakpointhook, None
             try:
+                # Without a build id the SDK makes one, by hashing every module that is loaded.
+                worker = sdk.Worker(
+                    self._client, task_queue=queue, build_id="minutebook", **options
+                )
+                sys.breakpointhook = hook  # `debug_mode` replaces the program's own
+                self._workers.append(worker)
                 await worker.run()
             except Exception as error:  # the SDK gives up on some, such as a refused key
                 logger.error("cannot take work from Temporal: %s", describe(error))
+                self._workers = [each for each in self._workers if each is not worker]
                 await asyncio.sleep(_STOP_SECONDS)
-                with suppress(ValueError):
-                    self._workers.remove(worker)
 
     async def _announce(self) -> None:
         await self._client.start_workflow(
