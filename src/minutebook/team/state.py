@@ -49,9 +49,7 @@ class TaskState(Struct, omit_defaults=True):
     mark: int = 0  # the latest
     unmarked: list[str] = []  # what may have changed files since the last mark
     by_a_role: bool = False  # and whether any of that was a role's work
-    undone_at: int | None = (
-        None  # the mark from before a request rolled itself back, if that stands
-    )
+    undone_at: int | None = None  # the mark from before a request's own rollback, if that stands
 
     requests: dict[str, e.Requested] = {}
     void: set[str] = set()

@@ -61,6 +61,13 @@ MIGRATIONS: list[list[str]] = [
     ],
 ]
 
+# For listing. A small store is scanned at once, so it is spared their pages and their upkeep.
+INDEXED_FROM = 1000  # sessions
+LATE_INDEXES = [
+    f"CREATE INDEX IF NOT EXISTS sessions_by_{column} ON sessions ({column}) WHERE parent IS NULL"
+    for column in ("status", "kind")
+]
+
 
 def prepare(db: sqlite3.Connection, path: str) -> None:
     """Set up the writing connection. A file that is not ours to use is left untouched."""

@@ -257,9 +257,12 @@ class SqliteStore:
         # Whether a session is running or unfinished depends on its holder, which SQL cannot test.
         stored = "running" if status == "unfinished" else status
         found: list[SessionInfo] = []
+        # A plus sign keeps SQLite from an index that is less selective than another's.
+        by_status = "status = ?" if owner is None else "+status = ?"
+        by_kind = "kind = ?" if owner is None and status is None else "+kind = ?"
         while len(found) < limit:
             where, values = _where(
-                {"owner = ?": owner, "status = ?": stored, "key < ?": before, "kind = ?": kind}
+                {"owner = ?": owner, by_status: stored, "key < ?": before, by_kind: kind}
             )
             query = f"SELECT {_INFO} FROM sessions WHERE {where} ORDER BY key DESC LIMIT ?"
             page = [self._info(row) for row in self._query(query, *values, limit)]
@@ -380,6 +383,9 @@ def _create(db: sqlite3.Connection, new: NewSession) -> SessionInfo | None:
     )
     if not inserted.rowcount or not (key := inserted.lastrowid):
         return None
+    if key >= schema.INDEXED_FROM:
+        for statement in schema.LATE_INDEXES:
+            db.execute(statement)
     _insert(db, key, new.rows)
     for id, seq in new.input_ids.items():
         db.execute("INSERT INTO input_ids VALUES (?, ?, ?)", (key, id, seq))
