@@ -1,6 +1,7 @@
 """How long a typed letter takes to show, in a 140x40 terminal, under each kind of load.
 
-Run it with `python tests/tui/measure.py`. It is a benchmark, and no test.
+It types 100 letters under each and prints a Markdown table. Give a word to run only the loads
+that have it.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import termios
 import time
 from pathlib import Path
 
-TAB, PAGE_DOWN, PAGE_UP, QUIT = "\t", "\x1b[6~", "\x1b[5~", "\x11"
+TAB, PAGE_DOWN, PAGE_UP = "\t", "\x1b[6~", "\x1b[5~"
 # For each: the Tabs to its view, what shows once it is under way, and a key before each letter.
 LOADS = {
     "idle": (0, "coding", ""),
@@ -88,14 +89,17 @@ def measure(load, folder):
     finally:
         child.kill()
         child.wait()
+        os.close(ours)
+        os.close(theirs)
     median, p95 = statistics.median(delays), statistics.quantiles(delays, n=20)[-1]
-    print(f"{load:32} median {median:4.0f} ms, p95 {p95:4.0f} ms; in sight after {opened:.1f} s")
+    print(f"| {load} | {median:.0f} ms | {p95:.0f} ms | {opened:.1f} s |", flush=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         asyncio.run(play(sys.argv[1], Path(sys.argv[2])))
     else:
+        print("| Load | Median | 95th percentile | In sight after |\n| --- | ---: | ---: | ---: |")
         for each in [name for name in LOADS if "".join(sys.argv[1:]) in name]:
             with tempfile.TemporaryDirectory() as folder:
                 measure(each, folder)
