@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 from cli.coding import Project
+from cli.forking import TIMEOUT_SECONDS, forker
 
 from minutebook.testing import ScriptedServer
 
@@ -19,7 +20,7 @@ COMMAND = [sys.executable, "-m", "minutebook"]
 class Cli:
     """Runs the real command in a folder of its own, with no Ollama on its PATH."""
 
-    def __init__(self, root, stack):
+    def __init__(self, root, stack, fork):
         self.folder = root / "work"
         self.folder.mkdir()
         self.store = root / "data" / "minutebook" / "sessions.db"
@@ -36,17 +37,16 @@ class Cli:
         }
         for name in ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES"):
             self.env.pop(name, None)
-        self._stack = stack
+        self._stack, self._fork = stack, fork
 
     def __call__(self, *arguments, code=0, input="", env=None, cwd=None):
-        done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
-            input=input if isinstance(input, bytes) else input.encode(),
-            capture_output=True,
-            cwd=cwd or self.folder,
-            env=self.env | (env or {}),
-            timeout=60,
-        )
+        words, data = list(map(str, arguments)), input.encode() if type(input) is str else input
+        cwd, whole = cwd or self.folder, self.env | (env or {})
+        if any(name.startswith("PYTHON") for name in env or ()):  # read only when Python starts
+            options = {"cwd": cwd, "env": whole, "timeout": TIMEOUT_SECONDS}
+            done = subprocess.run([*COMMAND, *words], input=data, capture_output=True, **options)
+        else:
+            done = self._fork(words, data, cwd, whole)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr
@@ -141,10 +141,16 @@ class Terminal:
         return True
 
 
+@pytest.fixture(scope="session")
+def fork():
+    with forker() as run:
+        yield run
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, fork):
     with ExitStack() as stack:
-        yield Cli(tmp_path, stack)
+        yield Cli(tmp_path, stack, fork)
 
 
 @pytest.fixture
