@@ -2,11 +2,13 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int, pipes: bool = False) -> bytes:
+    """`pipes` is for a path that the user has just typed, as opening one may never return."""
     try:
-        if path.exists() and not path.is_file():  # opening a pipe would never return
+        if not pipes and path.exists() and not path.is_file():
             raise ValueError("it is not a regular file")
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -23,3 +25,14 @@ def decode(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"it is not UTF-8 text (line {line}); save it as UTF-8") from error
+
+
+def parse_toml(data: bytes) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(decode(data))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it is not valid TOML: {error}") from error
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

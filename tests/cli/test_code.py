@@ -247,6 +247,23 @@ def test_on_a_terminal_it_opens_the_tui_and_resumes_there(project, cli):
     assert "completed: 1 file touched" in terminal.screen and project.text("app.txt") == "good\n"
 
 
+def test_a_signal_restores_the_terminal_and_cancel_says_how_to_undo(project, cli):
+    cli.write("app.txt", "bad\n")
+    project.run("code", "Mend it", "-s", "t", *SOLO, *project.cast())
+    hang = project.gated("code", None)
+    flags = project.cast(coder=lambda r: hang(r) if r.messages[-1].call else write("new", "1"))
+    terminal = cli.on_terminal("code", "More", "-s", "t", *flags)
+    cli.until(lambda: terminal._read() and (project.gates / "code").exists())
+    terminal.process.terminate()
+    assert terminal.finish() == 130 and "minutebook resume t" in terminal.screen
+    assert terminal.raw.rindex(b"\x1b[?1049l") > terminal.raw.rindex(b"\x1b[?1049h")
+
+    told = cli("cancel", "t").stderr
+    assert "its changes are kept" in told and project.text("new") == "1"
+    cli(*told.split("`")[1].split()[1:])
+    assert project.text("app.txt") == "good\n" and not (project.root / "new").exists()
+
+
 def test_ask_has_the_workspace_only_when_told_and_finds_it_again(project, cli):
     project.commit({"app.txt": "bad\n"})
     server = cli.serve("None.", "Some.", write("app.txt", "good\n"), "Done.")

@@ -217,6 +217,32 @@ def test_the_key_for_a_base_url_reaches_no_fallback(cli):
     assert [each.get("Authorization") for each in spare.headers] == ["Bearer own"] * 2
 
 
+def test_a_key_goes_only_to_the_host_that_it_was_given_for(cli):
+    server = cli.serve(lambda request: "ok")
+    one, other = {"MINUTEBOOK_API_KEY": "for-this"}, {"MINUTEBOOK_API_KEY": "for-another"}
+    cli("ask", "hi", "-s", "by-variable", "-m", "vllm:m", env=one | {"VLLM_BASE_URL": server.url})
+    assert "is not sent" in cli("ask", "hi", "-s", "by-variable", env=one).stderr
+    cli("ask", "hi", "-s", "by-flag", *server.flags, env=one)
+    assert "give --base-url" in cli("ask", "hi", "-s", "by-flag", env=other).stderr
+    cli("ask", "hi", "-s", "by-flag", env=one)
+    cli("ask", "hi", "-s", "by-flag", "--base-url", server.url, env=other)
+    cli("ask", "hi", "-s", "by-flag", env=other)
+    sent = [each.get("Authorization", "").removeprefix("Bearer for-") for each in server.headers]
+    assert sent == ["", "", "this", "", "this", "another", "another"]
+
+
+@pytest.mark.parametrize("verb", ["room", "code"])
+def test_so_does_the_key_of_a_room_or_a_task(cli, project, verb):
+    server = cli.serve(lambda request: "Done.")
+    first = {"room": ("--bot", "Ada:Hi.", "--mode", "reactive"), "code": ("--solo",)}[verb]
+    again = ("resume", "s") if verb == "room" else ("code", "-s", "s")
+    sent = []
+    for words, key in ((verb, "-s", "s", *first, *server.flags), "a"), (again, "b"), (again, "a"):
+        cli(*words, input="Go\n", env={"MINUTEBOOK_API_KEY": key})
+        sent.append(server.headers[-1].get("Authorization"))
+    assert sent == ["Bearer a", None, "Bearer a"]
+
+
 def test_a_missing_key_is_bad_configuration(cli):
     server = cli.serve("hello")
     env = {"GROQ_BASE_URL": server.url}

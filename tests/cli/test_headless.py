@@ -12,12 +12,19 @@ from team.playing import CHECK, review, write
 
 from minutebook.models.errors import ModelError
 
+BROKEN = "sys.modules['minutebook.cli.tasks'] = None"
 FAIL_FAST = ("--test-command", CHECK, "--no-baseline", "--max-retries", "0")
 
 
 def then(turn):
     """A Coder that changes a file first, so that there is something to roll back."""
     return lambda r: turn(r) if r.messages[-1].call else write("app.txt", "changed\n")
+
+
+def starting(cli, code):
+    """An environment in which Python runs this first."""
+    folder = cli.write("site/sitecustomize.py", f"import sys; {code}").parent
+    return {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
 
 
 def test_the_published_schema_is_current(cli):
@@ -120,14 +127,19 @@ def test_a_rollback_that_fails_says_so(project, cli):
     ("fault", "code", "words"),
     [
         ("sys.modules['tree_sitter_bash'] = None", 4, "needs the [code] extra"),
-        ("sys.modules['minutebook.cli.tasks'] = None", 1, "MINUTEBOOK_DEBUG"),
+        (BROKEN, 1, "MINUTEBOOK_DEBUG"),
     ],
 )
 def test_a_broken_installation(project, cli, fault, code, words):
-    cli.write("site/sitecustomize.py", f"import sys; {fault}")
-    path = os.pathsep.join([str(project.root / "site"), *sys.path])
-    report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env={"PYTHONPATH": path})
+    report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env=starting(cli, fault))
     assert words in report["error"] and not project.server.requests
+
+
+def test_resume_reports_on_every_way_out_once_it_has_found_a_task(project, cli):
+    project.run("code", "Go", "-s", "t", *SOLO, *project.cast())
+    refused = project.run("resume", "t", "--tools", "all", code=4)
+    broken = project.run("resume", "t", code=1, env=starting(cli, BROKEN))
+    assert refused["task_id"] == broken["task_id"] == "t"
 
 
 def test_a_postgres_store_works_and_its_password_is_never_printed(project, cli, postgres_url):

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from cli.coding import SOLO
+from cli.coding import SOLO, edit
 from support import results
 from team.playing import doing, write
 from tools.helpers import SHOP, stored
@@ -124,6 +124,28 @@ def test_doctor_names_a_broken_skill_and_a_bad_server(cli):
     told = cli("doctor", "--config", "my.toml", code=4).stdout
     assert "SKILL.md: it must begin" in told and "did you mean 'shop'" in told
     assert not (cli.folder / "starts").exists()
+
+
+@pytest.mark.parametrize("verb", ["ask", "code"])
+def test_no_model_can_edit_what_a_resume_reads_again(project, cli, verb):
+    files = {"my.toml": 'mcp_files = "etc/a.json"', "etc/a.json": '{"mcpServers": {}}'}
+    files["b.json"] = files["etc/a.json"]
+    kit = ("--config", "my.toml", "--mcp", "b.json", "--approval", "allow")
+    if verb == "ask":
+        files["a.py"] = "from minutebook import Agent\na = Agent('a', 'openai:x')"
+    for name, text in files.items():
+        cli.write(name, text)
+    command = "; ".join(f"rm {name}; echo '#' >> {name}" for name in files)
+    edits = [edit(name, text, f"{text}\n") for name, text in files.items()]
+    server = cli.serve(doing(*edits, call("shell", command=f"{command}; touch tried")))
+    options = ("--tools", "all", "--agent", "a.py") if verb == "ask" else ("--solo",)
+    for words in (*options, *kit, *server.flags), ():
+        cli(verb, "Go", "-s", "s", *words)
+        (project.root / "tried").unlink()
+        assert {name: project.text(name) for name in files} == files
+
+    (project.root / "link.json").symlink_to("b.json")
+    assert "is a link" in cli(verb, "Go", "-s", "s", "--mcp", "link.json", code=4).stderr
 
 
 def test_a_team_has_them_too_and_cannot_edit_what_starts_a_server(project, cli, tmp_path):

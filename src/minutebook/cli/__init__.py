@@ -1,7 +1,6 @@
 """The `minutebook` command."""
 
 import gc
-import os
 import sys
 
 from minutebook.cli import exits
@@ -20,11 +19,7 @@ def main() -> None:
         with minutebook.make_context("minutebook", sys.argv[1:], obj=flags) as context:
             code = minutebook.invoke(context) or exits.Exit.SUCCESS
         sys.stdout.flush()
-    except BrokenPipeError:
-        # Or Python would complain when it flushes the rest on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = exits.Exit.ERROR
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:
+        flags.report.settle(error)  # first, as it stops listening for signals
         code = exits.report(error)
-        flags.report.settle(error)
     sys.exit(int(code))

@@ -53,11 +53,14 @@ def build(flags: Flags, stored: Stored | None, stand_in: ModelLike | None = None
     values = plan.values | _present(given)
     kit = toolsets.choose(flags, config, plan.kit, plan.table, bool(plan.code))
     kit = toolsets.with_workspace(kit, flags, config, plan.table, is_new=plan.kit is None)
+    if kit.tools:
+        kit = toolsets.guarding(kit, config, plan.python)
     tools = [*(plan.code.tools if plan.code else ()), *toolsets.build(kit, bool(plan.code))]
     tools += toolsets.workspace(kit)
-    links, config = ([], config) if stand_in else _models(flags, plan, config)
+    sealed = models.seal(flags.base_url) or (plan.recorded[1].sealed if plan.recorded else "")
+    links, config = ([], config) if stand_in else _models(flags, plan, config, sealed)
     kept = (*values, *["models"] * bool(links)) if plan.code else ()
-    source = Source(plan.python, tuple(sorted(kept)), kit=kit)
+    source = Source(plan.python, tuple(sorted(kept)), sealed=sealed, kit=kit)
     if any(aliases := tuple(link.alias for link in links)):
         project = str(config.project or "")
         source = source._replace(aliases=aliases, config=project, named=config.vouched)
@@ -144,7 +147,7 @@ def _is_imported_chat(setup: Setup) -> bool:
     return setup == words_alone
 
 
-def _models(flags: Flags, plan: _Plan, config: Config) -> tuple[list[Link], Config]:
+def _models(flags: Flags, plan: _Plan, config: Config, sealed: str) -> tuple[list[Link], Config]:
     """The chain, or none to keep the code's own, and the configuration that it was read from."""
     if flags.model:
         return models.chain(Choice(flags.model, "--model"), config, flags.base_url), config
@@ -154,13 +157,12 @@ def _models(flags: Flags, plan: _Plan, config: Config) -> tuple[list[Link], Conf
         if source.aliases and not flags.config:
             project = Path(source.config) if source.config else None
             config = configuration.load_from(project, source.named)
-        return models.recorded(setup.models, source.aliases, config, flags.base_url, own), config
+        links = models.recorded(setup.models, source.aliases, sealed, config, flags.base_url, own)
+        return links, config
     if plan.code and not plan.model:
         specs = plan.code.setup.models if flags.base_url else ()
-        return models.recorded(specs, (), config, flags.base_url, own), config
-    if not (choice := models.configured(config, plan.model)):
-        if flags.base_url:
-            raise ConfigError("--base-url needs --model, the name that this server has for it")
+        return models.recorded(specs, (), sealed, config, flags.base_url, own), config
+    if not (choice := models.configured(config, flags.base_url, plan.model)):
         from minutebook.cli import first_run
 
         choice = first_run.find(note)

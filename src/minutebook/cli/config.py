@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import platformdirs
 
+from minutebook import reading
 from minutebook.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def load_from(project: Path | None, vouched: str = "") -> Config:
     file = read(project)
     found = digest(file.content)
     vouched = found if vouched in (found, _ANY_CONTENT) else ""
-    if not vouched and (keys := untrusted_keys(file, files)):
+    if not vouched and (keys := _untrusted_keys(file, files)):
         raise ConfigError(
             f"{project} is not trusted to set {', '.join(keys)}; read it, then pass it with"
             f" --config, or run `minutebook trust --config {shlex.quote(str(project))}`"
@@ -97,30 +98,21 @@ def load_from(project: Path | None, vouched: str = "") -> Config:
     return Config([file, *files], project, vouched)
 
 
-def untrusted_keys(file: File, own: list[File]) -> list[str]:
-    from minutebook.cli import schema, trust
+def _untrusted_keys(file: File, own: list[File]) -> list[str]:
+    from minutebook.cli import trust
 
-    keys = trust.guarded_keys(file.data, own[0].document if own else schema.Document())
+    keys = trust.guarded_keys(file.data, own)
     return [] if not keys or trust.is_trusted(file.path, file.content) else keys
 
 
 def read(path: Path) -> File:
-    import tomllib
-
     from minutebook.cli import schema
-    from minutebook.cli.inputs import decode, read_bytes
 
     try:
-        with path.open("rb") as opened:
-            content = read_bytes(opened, "it", MAX_SIZE)
-        data = tomllib.loads(decode(content, "it"))
-        document = schema.read(data)
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: it is not valid TOML: {error}") from error
-    except RecursionError:
-        raise ConfigError(f"{path}: it is nested too deeply") from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from error
+        content = reading.read_bytes(path, MAX_SIZE, pipes=True)
+        document = schema.read(data := reading.parse_toml(content))
+    except (ValueError, RecursionError) as error:  # dotted keys nest without troubling the parser
+        raise ConfigError(f"{path}: {error}") from error
     if fault := next(_faults(document), None):
         raise ConfigError(f"{path}: {fault}")
     return File(path, content, data, document)

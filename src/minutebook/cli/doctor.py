@@ -111,7 +111,9 @@ def _sandbox(flags: Flags, config: Config, report: _Report) -> None:
 
 
 def _default(flags: Flags, config: Config, report: _Report) -> list[Link]:
-    choice = Choice(flags.model, "--model") if flags.model else models.configured(config)
+    choice = (
+        Choice(flags.model, "--model") if flags.model else models.configured(config, flags.base_url)
+    )
     if choice := choice or first_run.at_hand(report.remark):
         links = models.chain(choice, config, flags.base_url)
         report.ok(f"default model: {', then '.join(choice.names)} ({choice.source})")

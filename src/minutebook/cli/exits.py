@@ -1,12 +1,13 @@
 """Exit codes, and the one line that stands for each error."""
 
 import os
+import sys
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from minutebook.cli.output import complain, note, printable
+from minutebook.cli.output import complain, discard, note, printable
 from minutebook.errors import (
     ConfigError,
     InvalidInput,
@@ -61,6 +62,8 @@ def report(error: BaseException) -> int:
     match error:
         case click.exceptions.Exit():
             return error.exit_code
+        case BrokenPipeError():
+            discard(sys.stdout)
         case KeyboardInterrupt():
             note("interrupted")
         case click.exceptions.NoArgsIsHelpError():

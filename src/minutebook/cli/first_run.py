@@ -9,6 +9,7 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 
 from minutebook.cli.models import Choice
+from minutebook.errors import ConfigError
 from minutebook.models.address import locate
 from minutebook.models.errors import ModelError
 from minutebook.models.providers import PROVIDERS, Provider
@@ -26,6 +27,9 @@ def find(say: Callable[[str], None]) -> Choice:
 
     try:
         return Choice([choose_default(say)], "built in, as no model or key is set")
+    except ConfigError as error:
+        fix = "set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, or give --model"
+        raise ConfigError(f"no model is set: {fix}. Without one, {error}") from error
     except ModelError as error:
         fix = "check the network, set a provider's key, or give --model"
         raise ModelError(f"{error}; {fix}", error.kind) from error

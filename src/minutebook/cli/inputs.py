@@ -48,14 +48,10 @@ def _prompt(words: Sequence[str], example: str) -> str:
 
 
 def read_text(file: BinaryIO, name: str, limit: int) -> str:
-    return decode(read_bytes(file, name, limit), name)
-
-
-def read_bytes(file: BinaryIO, name: str, limit: int) -> bytes:
     data = file.read(limit + 1)
     if len(data) > limit:
         raise InvalidInput(f"{name} is larger than the limit of {limit // 2**20:,} MiB")
-    return data
+    return decode(data, name)
 
 
 def decode(data: bytes, name: str) -> str:
@@ -67,10 +63,9 @@ def decode(data: bytes, name: str) -> str:
 
 def _attachment(name: str) -> Content:
     try:
-        with (path := Path(name).expanduser()).open("rb") as file:
-            data = read_bytes(file, name, MAX_CONTENT_SIZE)
-    except OSError as error:
-        raise InvalidInput(f"cannot attach {name}: {error.strerror}") from error
+        data = reading.read_bytes(path := Path(name).expanduser(), MAX_CONTENT_SIZE, pipes=True)
+    except ValueError as error:
+        raise InvalidInput(f"cannot attach {name}: {error}") from error
     media_type = mimetypes.guess_type(path.name)[0] or ""
     if not data:
         raise InvalidInput(f"cannot attach {name}: it is empty")

@@ -60,7 +60,7 @@ def cancel(
             from minutebook.cli import rollback
 
             return rollback.cancel(
-                store, store.runtime.task(id=id, owner=owner), reason, queued, keep
+                store, flags, store.runtime.task(id=id, owner=owner), reason, queued, keep
             )
         cancelled = store.wait(store.runtime.session(id=id, owner=owner).cancel(reason, queued))
     note(

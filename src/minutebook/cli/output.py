@@ -99,12 +99,17 @@ def stdout_reserved() -> Iterator[TextIO]:
             os.dup2(reserved.fileno(), 1)
 
 
+def discard(file: TextIO) -> None:
+    """Once its reader has gone, or Python would complain when it flushes on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
+
+
 def _tell(line: str, style: dict[str, Any]) -> None:
     with suppress(OSError):
         try:
             _write(sys.stderr, line, style)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            discard(sys.stderr)
 
 
 def _write(file: TextIO, line: str, style: dict[str, Any]) -> None:

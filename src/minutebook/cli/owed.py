@@ -41,6 +41,12 @@ class OwedReport:
         self.is_owed = True
         signal.signal(signal.SIGTERM, signal.default_int_handler)
 
+    def expect_of(self, task_id: str, as_json: bool) -> None:
+        """As soon as `resume` knows that it has a task."""
+        self.task_id = task_id
+        if as_json or not is_attended():
+            self.owe()
+
     def pay(self, report: "Report") -> int:
         _ignore_signals()
         self.is_owed = False

@@ -34,15 +34,20 @@ def rollback(flags: Flags, id: str, to: int, undo: bool, owner: str | None, as_j
 
 
 def cancel(
-    store: stores.OpenStore, task: Task, reason: str | None, queued: bool, keep: bool
+    store: stores.OpenStore, flags: Flags, task: Task, reason: str | None, queued: bool, keep: bool
 ) -> Exit:
     if not store.wait(task.cancel(reason, keep=keep)):
         note(f"task {task.id} has no request to cancel")
         return Exit.SUCCESS
     result = (report := store.wait(task.report())) and report.rollback_report
+    status = store.wait(task.status())
+    since = status.steps[(from_step := status.from_step) + 1 :]
     while queued and store.wait(task.cancel(reason, keep=keep)):
         pass
     note(f"cancelled the request of task {task.id}")
     for line in task_lines.undone(result) if result else ():
         note(line)
+    if any(step.files for step in since) and not any(step.is_rollback for step in since):
+        only = f" --to {from_step}" if from_step else ""  # so that earlier requests' work stays
+        note(f"its changes are kept; `{flags.command('rollback', task.id)}{only}` undoes them")
     return Exit.ROLLBACK_FAILED if result and result.error else Exit.SUCCESS

@@ -35,6 +35,7 @@ class Source(Struct, omit_defaults=True):
 
     model: Sequence[str] = ()
     base_url: str | None = None
+    sealed: str = ""  # a mark of the key that was given for it
     python: dict[str, str] = {}  # agents' files, by name
     name: str | None = None
 
@@ -49,11 +50,16 @@ class _Players:
         self._config = configuration.load(flags.config)
         source.model = flags.model or source.model
         self._base_url = flags.base_url or (None if flags.model else source.base_url)
+        source.sealed = models.seal(flags.base_url) or source.sealed
+        self._with_key = models.takes_key(self._base_url, source.sealed)
+        if self._base_url and not self._with_key:
+            models.tell_key_is_withheld(self._base_url)
 
     def model(self, name: str | None, **settings: Any) -> list[LanguageModel]:
         base_url = None if name and self._config.model(name) else self._base_url
         choice = Choice([name], "the room") if name else self._default()
-        chain = [link.model for link in models.chain(choice, self._config, base_url, **settings)]
+        links = models.chain(choice, self._config, base_url, self._with_key, **settings)
+        chain = [link.model for link in links]
         if base_url:
             self.source.base_url = chain[0].spec.base_url  # which has no credentials
         return chain
@@ -84,9 +90,7 @@ class _Players:
 
     def _default(self) -> Choice:
         if not self.source.model:
-            if not (choice := models.configured(self._config)):
-                if self._base_url:
-                    raise ConfigError("--base-url needs --model, this server's name for it")
+            if not (choice := models.configured(self._config, self._base_url)):
                 from minutebook.cli import first_run
 
                 choice = first_run.find(note)

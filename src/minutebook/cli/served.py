@@ -51,10 +51,8 @@ def models_for_rooms(flags: Flags, config: Config) -> dict[str, Any]:
 def _default(flags: Flags, config: Config) -> Choice | None:
     if flags.model:
         return Choice(flags.model, "--model")
-    if choice := models.configured(config):
+    if choice := models.configured(config, flags.base_url):
         return choice
-    if flags.base_url:
-        raise ConfigError("--base-url needs --model, the name that this server has for it")
     if config.names("models"):
         return None
     return first_run.at_hand(note) or _downloaded()

@@ -27,6 +27,7 @@ class Kit(NamedTuple):
     skills: tuple[str, ...] = ()  # the folders of --skills
     tools: str = ""  # which of the workspace's tools
     reach: str = ""  # their folder, sandbox and policy, as JSON
+    guarded: tuple[str, ...] = ()  # the configuration's and agent's files, which they may not edit
 
 
 class Source(NamedTuple):
@@ -37,6 +38,7 @@ class Source(NamedTuple):
     aliases: tuple[str, ...] = ()  # for each model, its name in the configuration or ""
     config: str = ""  # the file that defined them
     named: str = ""  # its digest, if the user pointed at it
+    sealed: str = ""  # a mark of the key that was given with --base-url
     kit: Kit = Kit()
 
     def __str__(self) -> str:
@@ -45,6 +47,7 @@ class Source(NamedTuple):
             "alias": self.aliases,
             "config": self.config,
             "named": self.named,
+            "sealed": self.sealed,
             **self.kit._asdict(),
         }
         query = urlencode({k: v for k, v in fields.items() if v}, True, errors="surrogateescape")
@@ -57,21 +60,16 @@ class Source(NamedTuple):
         if not found or not (found[1] == BUILT_IN or os.path.isabs(found[1])):
             return None
         query = parse_qs(found[2] or "", keep_blank_values=True, errors="surrogateescape")
+
+        def field(name: str, default: object) -> Any:
+            return tuple(query.get(name, ())) if default == () else query.get(name, [""])[0]
+
         return cls(
             None if found[1] == BUILT_IN else found[1],
-            tuple(query.get("kept", ())),
-            tuple(query.get("alias", ())),
-            query.get("config", [""])[0],
-            query.get("named", [""])[0],
-            Kit(
-                query.get("file", [""])[0],
-                query.get("vouched", [""])[0],
-                query.get("table", [""])[0],
-                tuple(query.get("mcp", ())),
-                tuple(query.get("skills", ())),
-                query.get("tools", [""])[0],
-                query.get("reach", [""])[0],
-            ),
+            field("kept", ()),
+            field("alias", ()),
+            *(field(name, "") for name in ("config", "named", "sealed")),
+            Kit(*(field(*each) for each in Kit._field_defaults.items())),
         )
 
 
@@ -102,11 +100,12 @@ def _run(path: Path) -> dict[str, object]:
     is_free = path.stem not in sys.modules and path.stem not in sys.stdlib_module_names
     name = path.stem if is_free else f"minutebook_agent_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.parent))
     try:
-        spec.loader.exec_module(module)
+        # Never from __pycache__, where a tool that may not edit the file could put other code.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]

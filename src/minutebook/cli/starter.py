@@ -1,10 +1,9 @@
 """Writing a first minutebook.toml, and trusting one."""
 
 import json
-import os
 from pathlib import Path
 
-from minutebook.cli import config, schema
+from minutebook.cli import config
 from minutebook.cli import trust as records
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import note, say
@@ -40,8 +39,7 @@ _EXAMPLES = """\
 
 
 def init(flags: Flags, user: bool) -> None:
-    path = config.user_file() if user else Path(flags.config or config.NAME)
-    path = Path(os.path.abspath(path.expanduser()))
+    path = config.user_file() if user else Path(config.absolute(flags.config or config.NAME))
     content = _first_file(flags, elsewhere=path.parent != Path.cwd()).encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -55,14 +53,14 @@ def init(flags: Flags, user: bool) -> None:
 
 
 def trust(flags: Flags, revoke: bool) -> None:
-    path = Path(os.path.abspath(os.path.expanduser(flags.config or config.NAME)))
+    path = Path(config.absolute(flags.config or config.NAME))
     if revoke:
         records.revoke(path)
         return note(f"{path} is not trusted any more")
     if not path.is_file():
         raise ConfigError(f"there is no {path} to trust; `minutebook init` writes one")
     file, own = config.read(path), config.load_from(None).files
-    keys = records.guarded_keys(file.data, own[0].document if own else schema.Document())
+    keys = records.guarded_keys(file.data, own)
     records.grant(path, file.content)
     note(f"trusted {path} until it changes" + (f"; it sets {', '.join(keys)}" if keys else ""))
 
@@ -80,7 +78,7 @@ def _first_file(flags: Flags, elsewhere: bool) -> str:
         lines.append('# model = "openai:gpt-5"            # a list is a fallback chain')
     if store := flags.store:  # a path in the file is read from the file's folder
         if elsewhere and config.is_path(store):
-            store = os.path.abspath(os.path.expanduser(store))
+            store = config.absolute(store)
         if shown(store) != store:
             raise ConfigError("a password does not belong in a file; set MINUTEBOOK_STORE instead")
         lines.append(f"store = {_toml(store)}")

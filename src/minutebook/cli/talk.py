@@ -55,7 +55,7 @@ class Conversation:
         handle = store.runtime.session(id=id, owner=owner)
         try:
             if (info := store.wait(handle.info())).kind == "task":
-                follow_up = f"minutebook code --session {shlex.quote(info.id)} TASK"
+                follow_up = f"{flags.command('code')} --session {shlex.quote(info.id)} TASK"
                 raise InvalidInput(f"{info.id!r} is a coding task; follow it up with `{follow_up}`")
             stored = agents.Stored(info.id, store.wait(handle.setup()))
         except SessionNotFound:
@@ -126,9 +126,10 @@ def ask(flags: Flags, input: Input | None, id: str | None, owner: str | None, as
         # Looked up before a model is chosen, which may mean a download.
         stored = None if input else store.wait(store.runtime.session(id=id, owner=owner).info())
         if stored and stored.kind == "task":
+            flags.report.expect_of(stored.id, as_json)
             from minutebook.cli import tasks
 
-            return tasks.resume(store, flags, stored.id, owner, as_json)
+            return tasks.resume(store, flags, stored.id, owner)
         if name := flags.for_a_team():
             raise InvalidInput(f"{name} is for coding tasks, and {id!r} is none")
         if stored is None or stored.kind != "room":

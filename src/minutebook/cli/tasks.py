@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from contextlib import ExitStack
 
 from msgspec.structs import replace
@@ -10,15 +11,17 @@ from minutebook.cli import headless, stores, task_files, task_lines, teams
 from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import complain, note, say, stdout_reserved
-from minutebook.cli.owed import is_attended
 from minutebook.cli.viewers import log_as_lines
 from minutebook.errors import InvalidInput, MinutebookError, SessionNotFound, describe
 from minutebook.extras import require
 from minutebook.runtime.task import Task
 from minutebook.team import Report, TeamSetup
 
-_PARSER = {"tree_sitter": "tree-sitter>=0.25", "tree_sitter_bash": "tree-sitter-bash>=0.25"}
-_TUI = {"textual": "textual>=8,<9"}
+_EXTRA = {
+    "tree_sitter": "tree-sitter>=0.25",
+    "tree_sitter_bash": "tree-sitter-bash>=0.25",
+    "textual": "textual>=8,<9",
+}
 
 
 def code(flags: Flags, text: str | None, id: str | None, owner: str | None) -> int:
@@ -33,17 +36,14 @@ def code(flags: Flags, text: str | None, id: str | None, owner: str | None) -> i
         return attend(store, store.runtime.task(team, handle.id, owner=owner), text, flags)
 
 
-def resume(store: stores.OpenStore, flags: Flags, id: str, owner: str | None, as_json: bool) -> int:
-    if as_json or not is_attended():
+def resume(store: stores.OpenStore, flags: Flags, id: str, owner: str | None) -> int:
+    task = store.runtime.task(id=id, owner=owner)
+    if not (stored := store.wait(task.setup())).options.attended:
         flags.report.owe()
     if flags.agent or flags.instructions or flags.tools:
         raise InvalidInput(
             f"{id!r} is a coding task, which takes no --agent, --instructions or --tools"
         )
-    stored = _stored(store, store.runtime.task(id=id, owner=owner), flags)
-    if not stored.options.attended:
-        flags.report.owe()
-    task = store.runtime.task(id=id, owner=owner)
     if flags.report.is_owed and store.wait(task.status()).phase == "idle":  # it needs no model
         return _repeat(store, task, flags, stored)
     team = teams.build(flags, stored, not flags.report.is_owed, is_resumed=True)
@@ -55,7 +55,7 @@ def attend(
 ) -> int:
     assert task.team
     log_as_lines()
-    require("code", "the coding team", _PARSER if flags.report.is_owed else _PARSER | _TUI)
+    require("code", "the coding team", _EXTRA)
     with ExitStack() as stack:
         if flags.report.is_owed:
             stack.enter_context(stdout_reserved())
@@ -64,7 +64,11 @@ def attend(
         try:
             report = store.wait(_run(task, text, flags, files, banner))
         except asyncio.CancelledError:
-            note(f"it may not be rolled back yet; `{flags.command('resume', task.id)}` does that")
+            resume = flags.command("resume", task.id)
+            if flags.report.is_owed:
+                note(f"it may not be rolled back yet; `{resume}` does that")
+            elif not banner:
+                note(f"carry on with `{resume}`")
             raise KeyboardInterrupt from None
         except Exception:
             if flags.report.task_id and not banner:
@@ -115,6 +119,10 @@ async def _run(
         else:
             from minutebook import tui
 
+            # Or the terminal would be left as the TUI has set it up.
+            current = asyncio.current_task()
+            assert current
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, current.cancel)
             report = await tui.run(task, text, banner=banner)
     return report and await _conclude(task, report, files)
 

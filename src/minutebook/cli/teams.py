@@ -43,6 +43,7 @@ class Source(Struct, omit_defaults=True):
     aliases: dict[str, list[str]] = {}  # by role, each model's name in the configuration or ""
     config: str = ""  # the file that defined them
     named: str = ""  # its digest, if the user pointed at it
+    sealed: str = ""  # a mark of the key that was given with --base-url
     events: str | None = None
     patch: str | None = None
 
@@ -68,13 +69,16 @@ def build(flags: Flags, stored: TeamSetup | None, attended: bool, is_resumed: bo
     chosen = options(flags, config, stored.options if stored else None, attended, is_resumed)
     if not os.path.isdir(chosen.workspace):
         raise ConfigError(f"there is no folder {chosen.workspace} to work in; check --workspace")
+    source.sealed = models.seal(flags.base_url) or source.sealed
     cast = _cast(flags, config, stored, source, ["coder"] if chosen.solo else ROLES)
     source.aliases = {role: [link.alias for link in links] for role, links in cast.items()}
     source.kit = toolsets.choose(flags, config, source.kit if stored else None, "", False)
+    source.kit = toolsets.guarding(source.kit, config)
     chains = {role: [link.model for link in links] for role, links in cast.items()}
     tools = toolsets.build(source.kit)
     written = [path for path in (source.events, source.patch) if path]
-    private = [*chosen.private, *written, *toolsets.private_files(source.kit)]
+    private = [*chosen.private, *written, *source.kit.guarded]
+    private += toolsets.server_files(source.kit, chosen.workspace)
     return Team(
         chains["coder"],
         replace(chosen, private=tuple(dict.fromkeys(private))),
@@ -133,9 +137,8 @@ def _cast(
         else:
             assert stored
             known = role if role in stored.models else "coder"
-            links = models.recorded(
-                stored.models[known], source.aliases.get(known, ()), config, url, ()
-            )
+            aliases = source.aliases.get(known, ())
+            links = models.recorded(stored.models[known], aliases, source.sealed, config, url, ())
         cast[role] = made.setdefault(repr([(k.model.spec, k.alias) for k in links]), links)
         for link in links[:1]:
             if isinstance(link.model, Model):
@@ -178,11 +181,7 @@ def _configured(config: Config, role: Role) -> Choice | None:
 def _usual(flags: Flags, config: Config) -> Choice:
     files = (file for file in config.files if file.document.code.model)
     own = next((Choice(listed(f.document.code.model), f"{f.path}, [code]") for f in files), None)
-    if choice := models.configured(config, own):
-        return choice
-    if flags.base_url:
-        raise ConfigError("--base-url needs --model, the name that this server has for it")
-    if choice := first_run.at_hand(note):
+    if choice := models.configured(config, flags.base_url, own) or first_run.at_hand(note):
         return choice
     raise ConfigError(
         "the coding team needs a capable model: give --model, as in --model openai:gpt-5, or set a"

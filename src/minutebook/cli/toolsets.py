@@ -64,16 +64,41 @@ def workspace(kit: Kit) -> list[Toolset]:
             read_only=kit.tools == "read-only",
             sandbox=reach.sandbox,
             policy=reach.policy,
-            hidden=private_files(kit),
+            hidden=server_files(kit, reach.workspace if kit.tools == "all" else None),
+            protected=kit.guarded,
         )
     ]
 
 
-def private_files(kit: Kit) -> list[str]:
-    """They name commands and hosts, and are read again on resuming, so no model may edit them."""
-    files = configuration.load_from(Path(kit.file), kit.vouched).files if kit.file else []
-    named = [beside(f.path, name) for f in files for name in listed(f.document.mcp_files)]
-    return [*kit.mcp, *map(str, named)]
+def guarding(kit: Kit, config: Config, python: str | None = None) -> Kit:
+    """Adds the files that a resume reads again. The tools guard any minutebook.toml by its name."""
+    files = [str(f.path) for f in config.files if f.path.name != configuration.NAME]
+    files += [*_named_in(config), *([python.rpartition(":")[0]] if python else [])]
+    return kit._replace(
+        guarded=tuple(dict.fromkeys([*kit.guarded, *filter(os.path.isfile, files)]))
+    )
+
+
+def server_files(kit: Kit, writable: str | None) -> list[str]:
+    """They name commands and secrets, and are read again on resuming, so no model may have them."""
+    paths = list(kit.mcp)
+    if kit.file:
+        paths += _named_in(configuration.load_from(Path(kit.file), kit.vouched))
+    for path in map(Path, [*paths, *kit.guarded]):
+        for link in filter(Path.is_symlink, [path, *path.parents]):
+            # The sandbox guards where a link leads, and cannot keep it from being replaced.
+            if writable and link.parent.resolve().is_relative_to(os.path.realpath(writable)):
+                raise ConfigError(
+                    f"{link} is a link in the workspace, which a model could point elsewhere;"
+                    f" name {path.resolve()} itself"
+                )
+    return paths
+
+
+def _named_in(config: Config) -> list[str]:
+    return [
+        str(beside(f.path, name)) for f in config.files for name in listed(f.document.mcp_files)
+    ]
 
 
 def build(kit: Kit, is_code: bool = False) -> list[Toolset]:

@@ -9,6 +9,7 @@ from typing import Any
 import platformdirs
 
 from minutebook.agent.agent import Agent
+from minutebook.cli.config import File
 from minutebook.cli.schema import Document, Names, listed
 from minutebook.models.providers import EMBEDDED
 
@@ -25,8 +26,9 @@ _HARMLESS_IN = {
 }
 
 
-def guarded_keys(data: dict[str, Any], user: Document) -> list[str]:
+def guarded_keys(data: dict[str, Any], own: list[File]) -> list[str]:
     """The keys of a well-formed file that need trust, given the user's own configuration."""
+    user = own[0].document if own else Document()
     keys = [key for key in data if key not in _HARMLESS]
     keys += _overreach(data, "", user)
     for section in "code", "policy", "sandbox":

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from minutebook import reading
 from minutebook.errors import ConfigError
 from minutebook.rooms import limits, names
 
@@ -167,21 +168,11 @@ class RoomConfig(_Table, frozen=True, omit_defaults=True):
 
 def read_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A room's file as the values that `RoomConfig.parse` takes."""
-    import tomllib
-
     try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            if len(text := file.read(limits.MAX_FILE_SIZE + 1)) > limits.MAX_FILE_SIZE:
-                raise ConfigError(f"it is over the limit of {limits.MAX_FILE_SIZE // 2**20} MiB")
-        data: dict[str, Any] = _in_lower_case(tomllib.loads(text))
-    except UnicodeError:
-        raise ConfigError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: it is not valid TOML: {error}") from None
-    except RecursionError:
-        raise ConfigError(f"{path}: it is nested too deeply") from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path}: {getattr(error, 'strerror', error)}") from None
+        content = reading.read_bytes(Path(path).expanduser(), limits.MAX_FILE_SIZE, pipes=True)
+        data: dict[str, Any] = _in_lower_case(reading.parse_toml(content))
+    except (ValueError, RecursionError) as error:  # dotted keys nest without troubling the parser
+        raise ConfigError(f"{path}: {error}") from None
     return data
 
 
