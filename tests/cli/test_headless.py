@@ -12,7 +12,7 @@ from team.playing import CHECK, review, write
 
 from minutebook.models.errors import ModelError
 
-BROKEN = "sys.modules['minutebook.cli.tasks'] = None"
+BROKEN = "sys.modules['minutebook.cli.coding.tasks'] = None"
 FAIL_FAST = ("--test-command", CHECK, "--no-baseline", "--max-retries", "0")
 
 

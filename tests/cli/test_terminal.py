@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from minutebook.cli import markdown
+from minutebook.cli.talking import markdown
 from minutebook.testing import Raw, call
 
 DOCUMENT = """\

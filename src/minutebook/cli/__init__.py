@@ -1,4 +1,8 @@
-"""The `minutebook` command."""
+"""The `minutebook` command.
+
+`verbs` declares the options. Each verb imports its work from the other packages when it is called,
+so those import nothing by themselves. The files here are what they all share.
+"""
 
 import gc
 import sys

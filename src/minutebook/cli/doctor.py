@@ -12,14 +12,15 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from minutebook.cli import config as configuration
-from minutebook.cli import first_run, models, sources, stores, toolsets, workspaces
-from minutebook.cli.config import Config
+from minutebook.cli import stores
+from minutebook.cli.building import first_run, models, sources, toolsets, workspaces
+from minutebook.cli.building.models import Choice, Link
 from minutebook.cli.exits import Exit
 from minutebook.cli.flags import Flags
-from minutebook.cli.models import Choice, Link
 from minutebook.cli.output import one_line, say, stdout_reserved
-from minutebook.cli.schema import listed
+from minutebook.cli.settings import config as configuration
+from minutebook.cli.settings.config import Config
+from minutebook.cli.settings.schema import listed
 from minutebook.errors import ConfigError, MinutebookError, StoreError
 from minutebook.journal.stores import shown
 from minutebook.messages import Message, Text

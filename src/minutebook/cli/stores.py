@@ -8,8 +8,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from minutebook.cli import config
 from minutebook.cli.flags import Flags
+from minutebook.cli.settings import config
 from minutebook.runtime import Runtime
 from minutebook.runtime.runtime import default_store
 

@@ -1,0 +1,1 @@
+"""From flags, configuration and what a session recorded, to models, tools, agents and teams."""

@@ -1,0 +1,1 @@
+"""Coding tasks, headless or in the TUI."""

@@ -1,0 +1,1 @@
+"""The verbs that work on stored sessions and call no model."""

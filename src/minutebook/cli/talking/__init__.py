@@ -1,0 +1,1 @@
+"""Conversations with an agent, and its requests to people."""
