@@ -4,6 +4,11 @@ import subprocess
 
 import pytest
 
+from minutebook import Agent, run_sync
+from minutebook.cli.verbs import stored
+from minutebook.runtime import runtime
+from minutebook.testing import ScriptedModel
+
 CHAT = [
     {"role": "system", "content": "Be kind."},
     {"role": "user", "content": "héllo\u2028there"},
@@ -37,8 +42,17 @@ def test_help_and_listing_load_nothing_heavy(cli):
 
     heavy = {"aiohttp", "pydantic", "rich", "genai_prices"}
     assert not loaded("--help") & {*heavy, "asyncio", "msgspec"}
-    assert loaded("sessions") & {*heavy, "sqlite3"} == {"sqlite3"}
+    cli("init", *cli.serve("Hello.").flags)
     assert not loaded("show", *add(cli)) & heavy
+    assert loaded("sessions") & {*heavy, "minutebook.runtime", "sqlite3"} == {"sqlite3"}
+    assert loaded("ask", "hi") & heavy == {"aiohttp"}
+
+
+def test_the_listing_agrees_with_the_library(cli, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", cli.env["XDG_DATA_HOME"])
+    done = run_sync(Agent("a", ScriptedModel("Hello.")), "hi", store=runtime.default_store())
+    assert ids(cli.json("sessions")) == [done.session]
+    assert set(stored.STATUSES) == set(runtime.STATUSES)
 
 
 def test_paging_and_filters(cli):

@@ -53,11 +53,19 @@ class Flags:
     def __init__(self) -> None:
         self.report = OwedReport()
 
+    def for_a_workspace(self) -> str | None:
+        """The first that was given of the options which only the workspace's tools take."""
+        return self._first_given("workspace", "forbid")
+
     def for_a_team(self) -> str | None:
-        """The first that was given of the options which only a coding task takes."""
+        return self._first_given("headless", "role_model")
+
+    def _first_given(self, first: str, last: str) -> str | None:
         names = list(Flags.__annotations__)
         given = (
-            n for n in names[names.index("headless") :] if getattr(self, n) != getattr(Flags, n)
+            n
+            for n in names[names.index(first) : names.index(last) + 1]
+            if getattr(self, n) != getattr(Flags, n)
         )
         return next((f"--{name.replace('_', '-')}" for name in given), None)
 

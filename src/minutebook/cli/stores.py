@@ -6,12 +6,15 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import platformdirs
 
 from minutebook.cli.flags import Flags
 from minutebook.cli.settings import config
-from minutebook.runtime import Runtime
-from minutebook.runtime.runtime import default_store
+
+if TYPE_CHECKING:
+    from minutebook.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -19,7 +22,7 @@ T = TypeVar("T")
 class OpenStore:
     """A runtime for code that blocks, as prompts, downloads and users' modules do."""
 
-    def __init__(self, runtime: Runtime, runner: asyncio.Runner) -> None:
+    def __init__(self, runtime: "Runtime", runner: asyncio.Runner) -> None:
         self.runtime = runtime
         self._runner = runner
 
@@ -49,7 +52,8 @@ def location(flags: Flags) -> str:
     configured = config.load(flags.config, flags.workspace).store
     if flags.workspace:  # so that the commands which we suggest reach it from here
         flags.store = configured
-    return configured or default_store()
+    folder = platformdirs.user_data_path("minutebook", appauthor=False)
+    return configured or str(folder / "sessions.db")
 
 
 def is_missing(store: str) -> bool:
@@ -59,6 +63,8 @@ def is_missing(store: str) -> bool:
 @contextmanager
 def opened(flags: Flags, create: bool = False, **options: Any) -> Iterator[OpenStore]:
     """Without `create`, a store that does not exist reads as an empty one."""
+    from minutebook.runtime import Runtime
+
     store = location(flags)
     gc.freeze()  # or each collection, and Python's exit, would walk all that was imported
     runtime = Runtime(":memory:" if is_missing(store) and not create else store, **options)

@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import asdict
 
 from minutebook.agent.tools import Toolset
-from minutebook.cli.building import workspaces
 from minutebook.cli.building.sources import Kit
 from minutebook.cli.flags import Flags
 from minutebook.cli.settings import config as configuration
@@ -44,9 +43,11 @@ def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: b
     configured = [_table(config, agent).tools, *general] if is_new else [kit.tools]
     tools = next(filter(None, [flags.tools, *configured]), "none")
     if tools == "none":
-        if not flags.tools and workspaces.is_given(flags):
+        if not flags.tools and flags.for_a_workspace():
             raise ConfigError("the workspace, sandbox and policy options need --tools")
         return kit._replace(tools="", reach="")
+    from minutebook.cli.building import workspaces  # with it come the tools, and pydantic
+
     kept = msgspec.json.decode(kit.reach, type=workspaces.Reach) if kit.reach else None
     reach = msgspec.json.encode(workspaces.choose(flags, config, kept)).decode()
     return kit._replace(tools=tools, reach=reach)
@@ -55,6 +56,7 @@ def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: b
 def workspace(kit: Kit) -> list[Toolset]:
     if not kit.tools:
         return []
+    from minutebook.cli.building import workspaces
     from minutebook.tools import Workspace
 
     reach = msgspec.json.decode(kit.reach, type=workspaces.Reach)

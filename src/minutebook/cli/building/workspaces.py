@@ -28,18 +28,6 @@ def choose(flags: Flags, config: Config, kept: Reach | None = None) -> Reach:
     return Reach(absolute(flags.workspace or reach.workspace), reach.sandbox, reach.policy)
 
 
-def is_given(flags: Flags) -> bool:
-    lists = (
-        flags.allow_write,
-        flags.allow_read,
-        flags.pass_env,
-        flags.allow,
-        flags.ask,
-        flags.forbid,
-    )
-    return any([flags.workspace, flags.mode, flags.allow_network, *lists])
-
-
 def _over(under: Reach, given: SandboxTable | Flags, rules: PolicyTable | Flags, at: Path) -> Reach:
     """Lists add up, so that no layer takes back a rule that forbids. Paths start from `at`."""
     old, policy = under.sandbox, under.policy

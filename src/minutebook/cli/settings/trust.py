@@ -8,7 +8,6 @@ from typing import Any
 
 import platformdirs
 
-from minutebook.agent.agent import Agent
 from minutebook.cli.settings.config import File
 from minutebook.cli.settings.schema import Document, Names, listed
 from minutebook.models.providers import EMBEDDED
@@ -68,6 +67,8 @@ def _overreach(table: dict[str, Any], path: str, user: Document) -> Iterator[str
         if path == "code." and (own := getattr(user.code.limits, key)) is not None:
             ceiling = own
         if key == "max_rounds":
+            from minutebook.agent.agent import Agent
+
             ceiling = ceiling or Agent.max_rounds
         if ceiling is not None and value > ceiling:
             yield f"{path}limits.{key}"

@@ -15,8 +15,11 @@ from minutebook.cli.inputs import read_text
 from minutebook.cli.output import note, plural, say, say_json_line
 from minutebook.errors import InvalidInput
 from minutebook.runtime import Runtime
+from minutebook.runtime.archive import Archive
+from minutebook.runtime.openai_chat import retell
 
 MAX_IMPORT_SIZE = 1024 * 1024 * 1024
+_BATCH = 500
 _VISIBLE = re.compile(r"\S")
 
 
@@ -47,13 +50,13 @@ def import_(flags: Flags, file: BinaryIO, id: str | None, owner: str | None) -> 
     if chats and len(chats) > 1:
         if id is not None:
             raise InvalidInput(f"one id cannot name the {len(chats)} chats of this file")
-        asyncio.run(_rehearse(chats))
+        _rehearse(chats)
     with stores.opened(flags, create=True) as store:
         runtime = store.runtime
         if chats is None:
             ids = store.wait(runtime.import_sessions(text, id=id, owner=owner))
         else:
-            ids = [store.wait(runtime.import_chat(chat, id=id, owner=owner)) for chat in chats]
+            ids = store.wait(_store_chats(runtime, chats, id, owner))
     for each in ids:
         say(each)
     note(f"imported {plural(len(ids), 'session')}")
@@ -98,14 +101,24 @@ def _chats(text: str) -> list[Any] | None:
     return [value if isinstance(value, list) else value["messages"] for value in values]
 
 
-async def _rehearse(chats: Sequence[Any]) -> None:
+async def _store_chats(
+    runtime: Runtime, chats: Sequence[Any], id: str | None, owner: str | None
+) -> list[str]:
+    """Many at a time, so that they share an fsync."""
+    ids: list[str] = []
+    for first in range(0, len(chats), _BATCH):
+        batch = chats[first : first + _BATCH]
+        ids += await asyncio.gather(*(runtime.import_chat(c, id=id, owner=owner) for c in batch))
+    return ids
+
+
+def _rehearse(chats: Sequence[Any]) -> None:
     """So that a fault in one imports none."""
-    async with Runtime(":memory:") as runtime:
-        for number, chat in enumerate(chats, 1):
-            try:
-                await runtime.import_chat(chat)
-            except InvalidInput as error:
-                raise InvalidInput(f"chat {number}: {error}") from error
+    for number, chat in enumerate(chats, 1):
+        try:
+            retell(chat, Archive.new("rehearsal", {}, None))
+        except InvalidInput as error:
+            raise InvalidInput(f"chat {number}: {error}") from error
 
 
 def _has(value: object, *keys: str) -> bool:

@@ -13,10 +13,20 @@ from minutebook.cli.verbs.options import (
     store_options,
 )
 
+STATUSES = (
+    *("queued", "running", "idle", "waiting", "paused", "unfinished", "interrupted", "failed"),
+    *("completed", "cancelled", "stopped", "limit"),
+)
+
 
 @click.command()
 @owner_option
-@click.option("--status", help="Such as completed, unfinished, interrupted or failed.")
+@click.option(
+    "--status",
+    metavar="STATUS",
+    type=click.Choice(STATUSES, case_sensitive=False),
+    help="Such as completed, unfinished, interrupted or failed.",
+)
 @click.option("--waiting", is_flag=True, help="Those that wait for a person, with their requests.")
 @click.option("--limit", metavar="N", type=click.IntRange(1, 100_000), default=50, help="Per page.")
 @click.option("--cursor", metavar="N", type=click.IntRange(0, 2**62), help="Ask for the next page.")
@@ -32,12 +42,11 @@ def sessions(
     as_json: bool,
 ) -> None:
     """List sessions, newest first."""
-    from minutebook.cli.stored import manage
+    from minutebook.cli.stored import listing
 
     if waiting and status:
         raise click.UsageError("Give --waiting or --status, not both")
-    status = "waiting" if waiting else status and status.lower()
-    manage.sessions(flags, owner, status, limit, cursor, as_json)
+    listing.sessions(flags, owner, "waiting" if waiting else status, limit, cursor, as_json)
 
 
 @click.command()
