@@ -94,7 +94,7 @@ def store(bench, sessions):
     bench.once("prune, a tenth of them", "prune", "--older-than", "0s", "--owner", "3")
 
 
-def session(bench, rounds, size=1024):
+def session(bench, rounds, size=200):
     (bench.folder / "a.py").write_text(AGENTS.format(url=bench.url, size=size))
     prompt = Script(rounds=rounds).prompt
     bench.once("ask, all rounds", "ask", prompt, "-s", "s", "--agent", "a.py:agent")

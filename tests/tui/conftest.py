@@ -22,10 +22,18 @@ class User:
 
     def __init__(self, app, pilot):
         self.app, self.pilot = app, pilot
+        self._strips = None
+        app.post_display_hook = self._forget
+
+    def _forget(self):
+        self._strips = None
 
     def strips(self):
-        visible_screen_stack.set(self.app.screen_stack[:-1])  # what shows behind a dialog
-        return self.app.screen._compositor.render_strips()
+        """Read again only after the app has drawn something."""
+        if self._strips is None:
+            visible_screen_stack.set(self.app.screen_stack[:-1])  # what shows behind a dialog
+            self._strips = self.app.screen._compositor.render_strips()
+        return self._strips
 
     def screen(self):
         return "".join(strip.text.rstrip() + "\n" for strip in self.strips())

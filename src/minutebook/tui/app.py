@@ -151,12 +151,8 @@ class TaskApp(App[None]):
     async def _recover(self) -> None:
         assert self._error
         lines = prose(describe(self._error), BAD)
-        if (
-            await Dialog("The task cannot go on", lines, ["Try again", "Quit"], None, "quit").ask(
-                self
-            )
-            == 0
-        ):
+        dialog = Dialog("The task cannot go on", lines, ["Try again", "Quit"], None, "quit")
+        if await dialog.ask(self) == 0:
             self._error = None
             self._spawn(self._attend)
         else:

@@ -53,7 +53,7 @@ class Conversation:
     def _lines_for(self, entry: Entry) -> list[Line]:
         match entry:
             case t.Asked():
-                return [Line(), Line("You", f"{HEADING} {WARN}"), *prose(entry.text)]
+                return _yours(entry.text)
             case t.Begun():
                 self._ending, self._is_accepted = None, False
             case t.JobStarted():
@@ -94,9 +94,13 @@ class Conversation:
         return prose(f"Done.{files}", GOOD, "✓ ")
 
 
+def _yours(text: str) -> list[Line]:
+    return [Line(), Line("You", f"{HEADING} {WARN}"), *prose(text)]
+
+
 def _answer(request: e.Requested, answer: e.Answered) -> list[Line]:
     if answer.decision == "answered":
-        return [Line(), Line("You", f"{HEADING} {WARN}"), *prose(answer.text)]
+        return _yours(answer.text)
     what = brief(f"{request.tool} {requests.gist(answer.arguments or request.arguments)}", 120)
     by = {None: "", "steer": " by your note"}.get(answer.by, f" by {answer.by}")
     why = f" ({brief(answer.reason)})" if answer.reason and answer.by != "steer" else ""

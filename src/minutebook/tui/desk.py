@@ -158,7 +158,7 @@ class Desk:
         lines += [Line(), *requests.effect(request, preview)]
         title = f"{request.call.capitalize()} asks to use {request.tool}"
         choices = ["Approve", "Always, for this reason", "Deny"]
-        choice = await self._put(request, title, lines, choices, "Or type why not, to deny it")
+        choice = await self._put(request.id, title, lines, choices, "Or type why not, to deny it")
         if choice in (0, 1):
             await self._task.approve(request.id, always=choice == 1)
         elif choice is not None:
@@ -171,7 +171,7 @@ class Desk:
             lines += prose(each, "", f"{number:>2}  ")
         labels = [str(number) for number in range(1, len(offered) + 1)][:9]
         title = f"{request.call.capitalize()} asks"
-        choice = await self._put(request, title, lines, labels, "Type your answer")
+        choice = await self._put(request.id, title, lines, labels, "Type your answer")
         if choice is not None:
             typed = dict(zip(labels, offered, strict=False)).get(str(choice), choice)
             await self._task.answer(
@@ -179,12 +179,17 @@ class Desk:
             )
 
     async def _put(
-        self, request: Requested, title: str, lines: list[Line], choices: list[str], hint: str
+        self,
+        matter: str,
+        title: str,
+        lines: list[Line],
+        choices: list[str],
+        hint: str | None = None,
     ) -> Answer:
         choice = await Dialog(title, lines, choices, hint, "later").ask(self._app)
         self._matter = None
         if choice is None:
-            self._aside.add(request.id)
+            self._aside.add(matter)
         return choice
 
     async def _offer(self) -> bool:
@@ -197,12 +202,8 @@ class Desk:
         lines += prose(f"It changed {count(len(paths), 'file')}. Your own edits are left alone.")
         lines += [Line(path, "", "  ", fit="exact") for path in sorted(paths)]
         choices = ["Roll back", "Keep the changes"]
-        choice = await Dialog("Roll this request back?", lines, choices, None, "later").ask(
-            self._app
-        )
-        self._matter = None
+        choice = await self._put(OFFER, "Roll this request back?", lines, choices)
         if choice is None:
-            self._aside.add(OFFER)
             return False
         self._aside.discard(OFFER)
         self.settled = (await self._task.info()).head

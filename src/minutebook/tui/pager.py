@@ -28,11 +28,15 @@ class Pager(Widget):
         self._follows = follows
         self._top: Place | None = None if follows else (0, 0)  # None is the end
         self._page: list[Strip] = []
+        self._page_width, self._page_style = 0, Style()
+        self._shown: object = None
 
     def show(self, lines: Sequence[Line]) -> None:
-        if lines is self.lines or lines != self.lines:
-            self.lines = lines
+        """A list that is changed in place must get another length or last line."""
+        shown = len(lines), lines[-1:]
+        if shown != self._shown or (lines is not self.lines and lines != self.lines):
             self.refresh(layout=self.styles.is_auto_height)
+        self.lines, self._shown = lines, shown
 
     def move(self, by: int) -> None:
         """Scroll by some rows."""
@@ -50,20 +54,23 @@ class Pager(Widget):
         self.go(next((n for n in numbers if self.lines[n].style.startswith(HEADING)), at))
 
     def go(self, line: int, row: int = 0) -> None:
-        self._top = None if self._follows and (line, row) >= self._last_page() else (line, row)
-        self.refresh()
+        top = None if self._follows and (line, row) >= self._last_page() else (line, row)
+        if top != self._top:
+            self._top = top
+            self.refresh()
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         every = (row for line in self.lines for row in rows(line, width - 1))
         return len(list(islice(every, viewport.height)))
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        height, places = self.size.height, self._down(self._start())
+        (width, height), places = self.size, self._down(self._start())
         shown = list(islice(places, height))
-        self._page = [self._rows(line)[row] for line, row in shown]
+        self._page = [rows(self.lines[line], width - 1)[row] for line, row in shown]
         has_more = next(places, None) is not None
         if shown and (has_more or shown[0] != (0, 0)):
             self._add_scrollbar(shown[0][0], shown[-1][0], has_more)
+        self._page_width, self._page_style = width, self.rich_style  # slow to look up per row
         self.scrolled(has_more)
         return super().render_lines(crop)
 
@@ -72,7 +79,7 @@ class Pager(Widget):
 
     def render_line(self, y: int) -> Strip:
         row = self._page[y] if y < len(self._page) else Strip([])
-        return row.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+        return row.adjust_cell_length(self._page_width).apply_style(self._page_style)
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
         self.move(3)
@@ -84,12 +91,9 @@ class Pager(Widget):
         height, total = len(self._page), len(self.lines)
         size = max(1, min(height - 1, height * (last + 1 - first) // total))
         start = min(height * first // total, height - size - 1) if has_more else height - size
-        thumb = Strip([Segment("▐", Style(color=DIM))])
+        width, thumb = self.size.width - 1, Strip([Segment("▐", Style(color=DIM))])
         for y in range(max(0, start), start + size):
-            self._page[y] = self._page[y].adjust_cell_length(self.size.width - 1) + thumb
-
-    def _rows(self, line: int) -> tuple[Strip, ...]:
-        return rows(self.lines[line], self.size.width - 1)
+            self._page[y] = self._page[y].adjust_cell_length(width) + thumb
 
     def _start(self) -> Place:
         last = self._last_page()
@@ -100,12 +104,14 @@ class Pager(Widget):
 
     def _down(self, start: Place) -> Iterator[Place]:
         """From a place on."""
+        width = self.size.width - 1
         for line in range(start[0], len(self.lines)):
             first = start[1] if line == start[0] else 0
-            yield from ((line, row) for row in range(first, len(self._rows(line))))
+            yield from ((line, row) for row in range(first, len(rows(self.lines[line], width))))
 
     def _up(self, end: Place) -> Iterator[Place]:
         """Backwards from just above a place."""
+        width = self.size.width - 1
         for line in range(end[0], -1, -1):
-            above = end[1] if line == end[0] else len(self._rows(line))
+            above = end[1] if line == end[0] else len(rows(self.lines[line], width))
             yield from ((line, row) for row in reversed(range(above)))

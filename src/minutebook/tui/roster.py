@@ -29,6 +29,7 @@ _DOING: dict[str, str] = {
     "baseline": "testing before any change",
     "test": "testing",
 }
+_SEATS = ("liaison", "leader", "architect", "coder", "docs", t.TESTER, "debugger", "reviewer")
 _ANSWERS_IN_JSON = ("intake", "plan", "review")
 _DRAFT_PIECES, _DRAFT_SIZE = 1500, 6000  # of a reply on its way, only the end is in sight
 
@@ -71,17 +72,7 @@ class Roster:
 
     def lines(self, status: TaskStatus | None, height: int) -> list[Line]:
         """Those who rest give way if there is no room for all."""
-        everyone = [
-            "liaison",
-            "leader",
-            "architect",
-            "coder",
-            "docs",
-            t.TESTER,
-            "debugger",
-            "reviewer",
-        ]
-        seats = ["coder", t.TESTER] if status and status.options.solo else everyone
+        seats = ["coder", t.TESTER] if status and status.options.solo else list(_SEATS)
         at = seats.index("coder") + 1
         seats[at:at] = sorted(self._jobs.keys() - set(seats))
         asking = {request.call for request in status.pending} if status else set()

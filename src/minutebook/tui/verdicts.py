@@ -75,8 +75,9 @@ class Output:
         if len(last) > LONGEST:
             whole, last = [*whole, last], ""
         for each in [*whole, last]:
-            # A progress bar draws over itself, and only its last state is of interest.
-            each = _COLOUR.sub("", each.rstrip("\r").rpartition("\r")[2]).expandtabs()
+            if not each.isprintable():
+                # A progress bar draws over itself, and only its last state is of interest.
+                each = _COLOUR.sub("", each.rstrip("\r").rpartition("\r")[2]).expandtabs()
             line = Line(each, BAD if _FAILURE.match(each) else "", "", DIM, "exact")
             self.lines += [line] if len(each) <= LONGEST else split(line)
         self._open = last

@@ -5,11 +5,13 @@ import os
 import re
 import sys
 import traceback
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qs, urlencode
 
 from minutebook.agent.agent import Agent
+from minutebook.cli.settings.config import absolute
 from minutebook.errors import ConfigError, describe
 
 BUILT_IN = "cli"
@@ -68,7 +70,9 @@ class Source(NamedTuple):
             None if found[1] == BUILT_IN else found[1],
             field("kept", ()),
             field("alias", ()),
-            *(field(name, "") for name in ("config", "named", "sealed")),
+            field("config", ""),
+            field("named", ""),
+            field("sealed", ""),
             Kit(*(field(*each) for each in Kit._field_defaults.items())),
         )
 
@@ -81,7 +85,7 @@ def load(reference: str, fix: str) -> tuple[Agent[Any], str]:
     """The agent at "FILE.py:NAME", and its absolute reference. A lone agent needs no name."""
     if not (found := _REFERENCE.fullmatch(reference)):
         raise ConfigError(f"{reference!r} is not of the form FILE.py:NAME; {fix}")
-    path, name = Path(os.path.abspath(os.path.expanduser(found[1]))), found[2]
+    path, name = Path(absolute(found[1])), found[2]
     if not path.is_file():
         raise ConfigError(f"there is no file {path}; {fix}")
     agents = {name: each for name, each in _run(path).items() if isinstance(each, Agent)}
@@ -95,6 +99,14 @@ def load(reference: str, fix: str) -> tuple[Agent[Any], str]:
     return agents[name], f"{path}:{name}"
 
 
+def look_up(reference: str) -> object:
+    """Whatever "FILE.py:NAME" names, or None."""
+    found = _REFERENCE.fullmatch(reference)
+    path = Path(absolute(found[1])) if found else None
+    return _run(path).get(found[2]) if found and path and path.is_file() else None
+
+
+@cache  # a file with several agents is run once
 def _run(path: Path) -> dict[str, object]:
     """Import the file as a script would be: with its neighbours in reach."""
     is_free = path.stem not in sys.modules and path.stem not in sys.stdlib_module_names

@@ -7,16 +7,15 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from minutebook.agent.agent import Agent
 from minutebook.cli import stores
 from minutebook.cli.building import sources
 from minutebook.cli.flags import Flags
 from minutebook.cli.output import note, say
 from minutebook.cli.serving import served
 from minutebook.cli.settings import config as configuration
-from minutebook.errors import ConfigError
 from minutebook.runtime import Runtime
 from minutebook.runtime.process import allow_many_files
 
@@ -28,12 +27,10 @@ def work(flags: Flags, names: tuple[str, ...], temporal: str, grace: float) -> N
     config = configuration.load(flags.config)
     agents, teams = [], []
     for name in names or config.names("agents"):
-        try:
-            agents.append(served.agent(flags, config, name))
-        except ConfigError as error:
-            if error.__cause__ or not (team := _team(name)):  # with a cause, its file failed to run
-                raise
+        if team := _team(name):
             teams.append(team)
+        else:
+            agents.append(served.agent(flags, config, name))
     models = served.models_for_rooms(flags, config)
     os.environ.pop(served.KEY_VARIABLE, None)  # so that no tool's process inherits it
     runtime = Runtime(
@@ -71,9 +68,8 @@ async def _until_told(runtime: Runtime, grace: float, on_ready: Callable[[], Non
 
 
 def _team(reference: str) -> "Team | None":
+    if (found := sources.look_up(reference)) is None or isinstance(found, Agent):
+        return None
     from minutebook.team.team import Team
 
-    file, _, name = reference.rpartition(":")
-    path = Path(os.path.abspath(os.path.expanduser(file)))
-    found = sources._run(path).get(name) if path.suffix == ".py" and path.is_file() else None
     return found if isinstance(found, Team) else None
