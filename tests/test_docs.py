@@ -18,7 +18,7 @@ import pytest
 from msgspec.inspect import DictType, StructType, type_info
 
 from minutebook import Model, Reply, RoomConfig, Text, TextDelta, ToolCall, Usage
-from minutebook.cli.schema import Document, read
+from minutebook.cli.settings.schema import Document, read
 from minutebook.cli.verbs import minutebook
 from minutebook.models.embedded import EmbeddedModel
 

@@ -12,7 +12,8 @@ from support import results
 
 import minutebook as mb
 from minutebook import Agent, Bot, RoomConfig
-from minutebook.cli import config, inputs
+from minutebook.cli import inputs
+from minutebook.cli.settings import config
 from minutebook.server import Server, standalone
 from minutebook.team import Team, TeamOptions, setting
 from minutebook.testing import Raw, ScriptedModel, ScriptedServer, call

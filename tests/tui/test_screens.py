@@ -1,4 +1,4 @@
-"""What the screen shows. See docs/tui.md for how to update the snapshots."""
+"""What the screen shows. See docs/contributing.md for how to update the snapshots."""
 
 import asyncio
 import sys
