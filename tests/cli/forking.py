@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 
 TIMEOUT_SECONDS = 60
-LIBRARIES = ["aiohttp", "jsonschema", "pydantic.main", "minutebook.api", "minutebook.tools.mcp"]
+LIBRARIES = ["aiohttp", "jsonschema", "pydantic.main", "minutebook.api", "mcp"]
 
 
 @contextmanager
