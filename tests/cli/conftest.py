@@ -73,6 +73,11 @@ class Cli:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
+    def starting(self, code):
+        """An environment in which Python runs this first."""
+        folder = self.write("site/sitecustomize.py", f"import sys; {code}").parent
+        return {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(

@@ -204,6 +204,11 @@ def test_a_first_run_that_cannot_download_names_the_ways_on(cli, tmp_path):
     assert "give --model" in cli("ask", "hi", code=1, env=env).stderr.splitlines()[-1]
 
 
+def test_a_first_run_without_the_embedded_engine_names_the_ways_on(cli):
+    line = cli.error("ask", "hi", env=cli.starting("sys.modules['mistralrs'] = None"))
+    assert "OPENAI_API_KEY, or give --model" in line and "[local] extra" in line
+
+
 def test_the_key_for_a_base_url_reaches_no_fallback(cli):
     moved, spare = cli.serve(Raw("no", 400)), cli.serve("spared", "again")
     models = (

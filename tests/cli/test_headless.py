@@ -1,9 +1,7 @@
 """Every way out of a headless task gives one report, and its exit code."""
 
 import json
-import os
 import signal
-import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -19,12 +17,6 @@ FAIL_FAST = ("--test-command", CHECK, "--no-baseline", "--max-retries", "0")
 def then(turn):
     """A Coder that changes a file first, so that there is something to roll back."""
     return lambda r: turn(r) if r.messages[-1].call else write("app.txt", "changed\n")
-
-
-def starting(cli, code):
-    """An environment in which Python runs this first."""
-    folder = cli.write("site/sitecustomize.py", f"import sys; {code}").parent
-    return {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
 
 
 def test_the_published_schema_is_current(cli):
@@ -131,14 +123,14 @@ def test_a_rollback_that_fails_says_so(project, cli):
     ],
 )
 def test_a_broken_installation(project, cli, fault, code, words):
-    report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env=starting(cli, fault))
+    report = project.run("code", "Go", *SOLO, *project.cast(), code=code, env=cli.starting(fault))
     assert words in report["error"] and not project.server.requests
 
 
 def test_resume_reports_on_every_way_out_once_it_has_found_a_task(project, cli):
     project.run("code", "Go", "-s", "t", *SOLO, *project.cast())
     refused = project.run("resume", "t", "--tools", "all", code=4)
-    broken = project.run("resume", "t", code=1, env=starting(cli, BROKEN))
+    broken = project.run("resume", "t", code=1, env=cli.starting(BROKEN))
     assert refused["task_id"] == broken["task_id"] == "t"
 
 

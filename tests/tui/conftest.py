@@ -1,6 +1,7 @@
 """A real task in the real app, driven by Textual's pilot. Only the models are scripted."""
 
 import asyncio
+import gc
 import os
 import re
 from contextlib import asynccontextmanager
@@ -115,4 +116,7 @@ def tui():
             await user.sees("Minutebook")
             yield user
 
-    return start
+    before = gc.get_threshold()
+    gc.set_threshold(50_000)  # as the command does: drawing makes many short-lived objects
+    yield start
+    gc.set_threshold(*before)

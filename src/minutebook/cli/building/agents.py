@@ -56,7 +56,7 @@ def build(flags: Flags, stored: Stored | None, stand_in: ModelLike | None = None
     if kit.tools:
         kit = toolsets.guarding(kit, config, plan.python)
     tools = [*(plan.code.tools if plan.code else ()), *toolsets.build(kit, bool(plan.code))]
-    tools += toolsets.workspace(kit)
+    tools += toolsets.workspace(kit, tools)
     sealed = models.seal(flags.base_url) or (plan.recorded[1].sealed if plan.recorded else "")
     links, config = ([], config) if stand_in else _models(flags, plan, config, sealed)
     kept = (*values, *["models"] * bool(links)) if plan.code else ()

@@ -1,6 +1,7 @@
 """The MCP servers, skills and workspace tools that flags and configuration give an agent."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,10 +54,12 @@ def with_workspace(kit: Kit, flags: Flags, config: Config, agent: str, is_new: b
     return kit._replace(tools=tools, reach=reach)
 
 
-def workspace(kit: Kit) -> list[Toolset]:
+def workspace(kit: Kit, others: Sequence[Any]) -> list[Toolset]:
+    """`others` are the agent's other tools, whose scripts and skills it may not edit."""
     if not kit.tools:
         return []
     from minutebook.cli.building import workspaces
+    from minutebook.team.kit import trusted_paths
     from minutebook.tools import Workspace
 
     reach = msgspec.json.decode(kit.reach, type=workspaces.Reach)
@@ -67,7 +70,7 @@ def workspace(kit: Kit) -> list[Toolset]:
             sandbox=reach.sandbox,
             policy=reach.policy,
             hidden=server_files(kit, reach.workspace if kit.tools == "all" else None),
-            protected=kit.guarded,
+            protected=[*kit.guarded, *trusted_paths(others, Path(reach.workspace).resolve())],
         )
     ]
 
