@@ -37,7 +37,16 @@ TALK = "Here is **one** more `thought`, in a sentence of the usual length.\n\n- 
 # Chromium's own window would load beside each page. This takes the place of Playwright's list.
 NO_WINDOW = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,AimEnabled,"
 NO_WINDOW += "PreloadTopChromeWebUI,NetworkTimeServiceQuerying,OptimizationHints,PreconnectToSearch"
-MODELS = {"talker": ScriptedModel(lambda request: TALK)}
+
+
+def looping(*turns, **settings):
+    endless = itertools.cycle(turns)
+    model = ScriptedModel(lambda request: next(endless), **settings)
+    model.requests = deque(maxlen=1)  # or the model's own record would be what is measured
+    return model
+
+
+MODELS = {"talker": looping(TALK, context_window=8000)}
 
 
 # The server's process.
@@ -46,13 +55,6 @@ MODELS = {"talker": ScriptedModel(lambda request: TALK)}
 async def work(n: int) -> str:
     """Do one piece of work."""
     return tool_result(n)
-
-
-def looping(*turns, **settings):
-    endless = itertools.cycle(turns)
-    model = ScriptedModel(lambda request: next(endless), **settings)
-    model.requests = deque(maxlen=1)  # or the model's own record would be what is measured
-    return model
 
 
 def agents(model, scale):

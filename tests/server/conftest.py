@@ -16,6 +16,7 @@ from support import eventually
 from minutebook.server import Server, standalone
 
 KEY = "key-of-the-tests"
+LAUNCHED = {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""}  # or each compiles all again
 
 
 class Got(NamedTuple):
@@ -116,14 +117,15 @@ async def stack():
 async def _serving(app):
     config = uvicorn.Config(app, log_config=None, lifespan="on", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
-    server.capture_signals = nullcontext
+    stop = asyncio.Event()
+    server.capture_signals, server.main_loop = nullcontext, stop.wait  # its own would poll
     with standalone.listen("127.0.0.1", 0) as listener:
         task = asyncio.create_task(server.serve([listener]))
         await eventually(lambda: server.started or task.done())
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            stop.set()
             await task
 
 
@@ -162,7 +164,7 @@ def launch(stack, tmp_path):
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, *command, *arguments),
                 cwd=tmp_path,
-                env=os.environ | {"MINUTEBOOK_SERVER_KEY": key, "HF_HUB_OFFLINE": "1"},
+                env=os.environ | LAUNCHED | {"MINUTEBOOK_SERVER_KEY": key},
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
             )

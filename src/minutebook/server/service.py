@@ -139,8 +139,10 @@ class Visit:
         )
 
     async def _may_see_child(self, info: SessionInfo) -> bool:
+        if not self.caller.inspect:
+            return False
         root = await self.service.store.find(info.uid.partition("-")[0])
-        return self.caller.inspect and root is not None and root.kind in _SERVED
+        return root is not None and root.kind in _SERVED
 
 
 def service_of(connection: HTTPConnection) -> Service:

@@ -210,6 +210,7 @@ class UsageRow(TypedDict):
     seconds: float
     usage: dict[str, int]
     cost: float | None
+    known_cost: float
 
 
 class SessionUsage(TypedDict):
