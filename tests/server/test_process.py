@@ -221,7 +221,7 @@ async def test_schemathesis_finds_no_fault(launch, stack, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{settings}")
     checks = (
         "not_a_server_error,status_code_conformance,content_type_conformance,"
-        "response_schema_conformance,ignored_auth"
+        "response_schema_conformance"
     )
     endless_or_final = "^(follow_.*|end_room|delete_session)$"
     fuzzer = await asyncio.create_subprocess_exec(

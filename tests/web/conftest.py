@@ -2,7 +2,8 @@
 
 import asyncio
 import shutil
-from contextlib import AsyncExitStack, nullcontext, suppress
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 
 import pytest
 import pytest_asyncio
@@ -50,6 +51,24 @@ class Wire:
         writer.close()
 
 
+class Browser:
+    """Lends pages that share no storage, and keeps them, as a new one costs more than a test."""
+
+    def __init__(self, chromium):
+        self.chromium, self.idle = chromium, defaultdict(list)
+
+    @asynccontextmanager
+    async def page(self, options):
+        idle = self.idle[repr(options)]
+        page = idle.pop() if idle else await self.chromium.new_page(**options)
+        page.set_default_timeout(15_000)
+        yield page
+        await page.evaluate("localStorage.clear(), sessionStorage.clear()")
+        await page.unroute_all()
+        await page.goto("about:blank")
+        idle.append(page)
+
+
 class Site:
     """A server under a prefix. Its pages may raise no error and ask nothing of another address."""
 
@@ -60,13 +79,14 @@ class Site:
 
     async def visit(self, fragment="", **options):
         """A browser of its own, with nothing stored."""
-        context = await self.browser.new_context(**options)
-        self.stack.push_async_callback(context.close)
-        context.set_default_timeout(15_000)
-        page = await context.new_page()
-        page.on("pageerror", lambda error: self.faults.append(error.stack))
-        page.on("console", lambda m: "Security Policy" in m.text and self.faults.append(m.text))
-        page.on("request", lambda request: self.addresses.append(request.url))
+        page = await self.stack.enter_async_context(self.browser.page(options))
+        for event, listener in {
+            "pageerror": lambda error: self.faults.append(error.stack),
+            "console": lambda m: "Security Policy" in m.text and self.faults.append(m.text),
+            "request": lambda request: self.addresses.append(request.url),
+        }.items():
+            page.on(event, listener)
+            self.stack.callback(page.remove_listener, event, listener)
         await page.goto(self.url + fragment)
         return page
 
@@ -88,7 +108,7 @@ async def browser():
         pytest.skip("there is no chromium on PATH; see scripts/chromium")
     async with async_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", f"--disable-features={','.join(UNUSED)}"]
-        yield await playwright.chromium.launch(executable_path=program, args=flags)
+        yield Browser(await playwright.chromium.launch(executable_path=program, args=flags))
 
 
 @pytest_asyncio.fixture(loop_scope="package")
@@ -98,12 +118,13 @@ async def serve(browser, tmp_path):
         app = FastAPI(lifespan=server.lifespan)
         app.mount("/ai", server)
         host = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-        host.capture_signals = nullcontext
+        stop = asyncio.Event()
+        host.capture_signals, host.main_loop = nullcontext, stop.wait  # its own would poll
         listener = stack.enter_context(standalone.listen("127.0.0.1", 0))
         wire = Wire(listener.getsockname()[1])
         serving = asyncio.create_task(host.serve([listener]))
         stack.push_async_callback(asyncio.wait_for, serving, 20)
-        stack.callback(setattr, host, "should_exit", True)
+        stack.callback(stop.set)
         await eventually(lambda: host.started)
         front = await asyncio.start_server(wire.forward, "127.0.0.1", 0)
         stack.callback(front.close)
