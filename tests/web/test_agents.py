@@ -63,13 +63,18 @@ async def test_a_reply_streams_across_a_reload_a_cut_and_a_retry_and_can_be_stop
     await expect(texts(page)).to_have_text(["Count", "Afresh", "More"])
 
 
-async def test_a_message_whose_answer_was_lost_is_stored_once(serve):
+async def test_a_message_whose_answer_was_lost_outlasts_a_reload_and_is_stored_once(serve):
     site = await serve(Agent("helper", ScriptedModel(echo)))
     page = await site.operator("#/agents/helper")
     await lose_next_answer(page, "**/messages")
     await write(page, "Hello")
+    await button(page, "Send again").wait_for()
+    await page.locator(".composer textarea").fill("And also")
+    await page.reload()
     await button(page, "Send again").click()
     await expect(texts(page)).to_have_text(["Hello", "re: Hello"])
+    await expect(page.locator(".composer textarea")).to_have_value("And also")
+    await expect(page.locator(".unsent")).to_have_count(0)
     [stored] = await site.runtime.sessions()
     assert len(await entries(site.runtime.session(id=stored.id), MessageSent)) == 1
 

@@ -29,8 +29,9 @@ EXAMPLES = {
         '<p>(see <a href="https://a.test/b_c">https://a.test/b_c</a>).</p>'
     ),
     "[a](JavaScript:alert(1)) [b](data:text/html,c) [d](#key=e)": (
-        "<p><span>a</span> <span>b</span> <span>d</span></p>"
+        "<p>[a](JavaScript:alert(1)) [b](data:text/html,c) [d](#key=e)</p>"
     ),
+    "call handlers[0](event)": "<p>call handlers[0](event)</p>",
     "![a](https://a.test/b.png)": '<p><a href="https://a.test/b.png">[image] a</a></p>',
     "<img src=a onerror=alert(1)>": "<p>&lt;img src=a onerror=alert(1)&gt;</p>",
 }

@@ -41,12 +41,13 @@ export async function chat({ me, signal }, id) {
   const resume = action(".compact", "Resume", command("resume"), "play");
   const steer = h("input", { type: "checkbox" });
   const steering = check("Steer this run", steer);
-  const composer = new Composer(`Message ${session.agent}`, send, steering, stop);
+  const composer = new Composer(base, `Message ${session.agent}`, send, steering, stop);
 
   async function fetchEarlier() {
     const entries = await pages.earlier();
     return () => {
       conversation.prepend(entries);
+      for (const each of entries) if (each.type === "message_sent") composer.arrived(each.id);
       log.hasEarlier = pages.hasEarlier;
     };
   }

@@ -43,6 +43,7 @@ class Run {
   #title = "An earlier message";
   #status = "queued";
   #spend = null;
+  #isStale = false;
   #start;
   #end;
 
@@ -64,11 +65,13 @@ class Run {
     if (event.type === "run_started" && this.#timeline) this.#timeline = null; // its origin has moved
     if (event.type === "run_started" || event.type === "run_errored" || event.status)
       this.element.refresh();
-    this.#summarise();
+    if (!this.#isStale) queueMicrotask(() => this.#summarise()); // once for a whole page
+    this.#isStale = true;
     return this;
   }
 
   #summarise() {
+    this.#isStale = false;
     const seconds = this.#end - this.#start;
     const cost = this.#spend && format.spent(this.#spend);
     const price = this.#spend && (cost === null ? "cost unknown" : format.cost(cost));

@@ -3,7 +3,7 @@
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { randomId } from "../lib/saved.js";
+import * as saved from "../lib/saved.js";
 import { Composer } from "../parts/composer.js";
 import { avatar, empty, page } from "../parts/page.js";
 import { sessionRow } from "./sessions.js";
@@ -43,9 +43,13 @@ function tile({ name, description, models, tools }) {
 export async function newChat({ signal }, name) {
   const agent = (await api.get("/agents")).agents.find((each) => each.name === name);
   if (!agent) throw new Error(`No agent named ${name} is offered.`);
-  const session = randomId(); // chosen here, so that sending again finds the same one
-  const composer = new Composer(`Message ${name}`, async (content, id) => {
+  // It is chosen here and kept until it has begun, so that sending again finds the same one.
+  const session = saved.nextChat(name) ?? saved.randomId();
+  saved.setNextChat(name, session);
+  const place = path`/sessions/${session}`;
+  const composer = new Composer(place, `Message ${name}`, async (content, id) => {
     await api.post(path`/agents/${name}/messages`, { content, id, session, mode: "accept" });
+    if (saved.nextChat(name) === session) saved.setNextChat(name, null);
     if (!signal.aborted) location.replace(path`#/chat/${session}`);
   });
   const tools = h(

@@ -30,6 +30,24 @@ export function belongTo(name) {
   owner = name;
 }
 
+/** What was written in a conversation and is not known to be stored, by id. It goes with its tab. */
+export const unsent = (place) => read(`unsent:${owner}:${place}`, sessionStorage) ?? {};
+
+export function setUnsent(place, id, text) {
+  try {
+    write(
+      `unsent:${owner}:${place}`,
+      { ...unsent(place), [id]: text || undefined },
+      sessionStorage,
+    );
+  } catch {
+    // It is too long to keep, and can still be sent.
+  }
+}
+
+export const nextChat = (agent) => read(`next:${owner}:${agent}`, sessionStorage);
+export const setNextChat = (agent, id) => write(`next:${owner}:${agent}`, id, sessionStorage);
+
 const allRooms = () => read("rooms") ?? [];
 export const rooms = () => allRooms().filter((room) => !room.owner || room.owner === owner);
 export const room = (handle) => rooms().find((each) => each.handle === handle);

@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 const MAX_OPEN = 24; // this bounds both the search for an opener and the depth of the result
 const SPECIAL = /\\[!-/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|\n|<?\bhttps?:\/\/[^\s<>[\]`]{1,2000}>?/g;
 const DESTINATION = /\(<?((?:[^\s()<>]|\([^\s()]{0,200}\)){1,2000})>?(?: "[^"]{0,200}")?\)/y;
+const LINKABLE = /^(https?:\/\/|mailto:)/i;
 const isSpace = (mark) => /\s/.test(mark);
 const isPunctuation = (mark) => /[\p{P}\p{S}]/u.test(mark);
 
@@ -83,7 +84,8 @@ class Scanner {
     const place = this.open.findLastIndex((each) => each.mark === "[");
     DESTINATION.lastIndex = this.at;
     const found = place >= 0 && DESTINATION.exec(this.text);
-    if (!found) {
+    // Anything else stays as it was written, since `handlers[0](event)` is no link.
+    if (!found || !LINKABLE.test(found[1])) {
       if (place >= 0) this.open.splice(place, 1);
       return this.out.push("]");
     }
@@ -105,7 +107,7 @@ class Scanner {
 }
 
 function link(href, label = href) {
-  if (!/^(https?:\/\/|mailto:)/i.test(href)) return h("span", label);
+  if (!LINKABLE.test(href)) return label;
   const element = h(
     "a",
     { href, title: href, target: "_blank", rel: "noopener noreferrer" },

@@ -127,7 +127,7 @@ class RoomView {
   #seat(role) {
     if (role === "observer") return this.#notice("You are watching.");
     if (!this.name) return fill(this.#foot, this.#joinForm());
-    this.composer = new Composer(`Message as ${this.name}`, (content, id) => {
+    this.composer = new Composer(this.handle, `Message as ${this.name}`, (content, id) => {
       this.log.toEnd();
       return this.client.post("/message", { content, id, name: this.name });
     });
@@ -177,7 +177,9 @@ class RoomView {
     if (event.type === "token") return;
     this.#cutIfReached();
     if (event.type === "history") this.#setCursor(event.cursor);
-    if (event.type === "talker_message") this.composer?.arrived(event.id);
+    for (const each of event.messages ?? [event]) {
+      if (each.type === "talker_message") this.composer?.arrived(each.id);
+    }
     if (event.type.startsWith("approval_") && this.me) waiting.refresh();
     if (event.type in STATUS_AFTER && event.seq > this.#status.seq) {
       this.#show({
