@@ -98,6 +98,16 @@ async def test_a_submodule_is_safe(root, tmp_path):
     assert await succeeding(Workspace(root), *commands) == commands[-1:]
 
 
+@pytest.mark.parametrize("is_in_git", [True, False])
+async def test_a_nested_repository_is_seen_less_its_logins(root, is_in_git):
+    if is_in_git:
+        repository(root, {})
+    inner = repository(root / "vendor/library", {"b.txt": ""})
+    git(inner, "remote", "add", "origin", "https://me:hush@example.com/library")
+    commands = ["grep -r hush vendor", "git -C vendor/library remote get-url origin"]
+    assert await succeeding(Workspace(root), *commands) == commands[-1:]
+
+
 async def test_a_folder_of_a_repository_reads_the_rest_less_its_secrets(runtime, home):
     top = repository(home / "mono", {"app/a": "", "lib/b": "", ".env": "KEY=1"})
     allowed = ["cat ../lib/b", "git diff --quiet"]

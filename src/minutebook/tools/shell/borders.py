@@ -120,7 +120,8 @@ class Borders:
         for path in fixed if installs else fixed + self.python:
             layout.protect(path)
         if git and layout.access(git[0]) != "hide":
-            self._swap_git_files(layout, git, known.folders)
+            self._swap_index(layout, git[0] / "index")
+        self._swap_configs(layout, {folder / "config" for folder in [*git, *known.folders]})
         return layout, lambda: "".join(known.disarm(self._survey.take()["git"]))
 
     def _hide(self, layout: Layout, found: Found, approved: list[Path]) -> None:
@@ -135,14 +136,18 @@ class Borders:
             if layout.access(path) != "hide" and os.path.exists(path) and path.is_socket():
                 layout.hide(path)
 
-    def _swap_git_files(self, layout: Layout, git: list[Path], inner: list[Path]) -> None:
-        index = git[0] / "index"
+    def _swap_index(self, layout: Layout, index: Path) -> None:
         hidden = (path for path, access in layout.rules.items() if access == "hide")
         names = [str(path.relative_to(self.top)) for path in hidden if self.top in path.parents]
         with suppress(OSError):
             if names and (patched := repositories.index_sparing(index, names)):
                 layout.swaps[index] = self.private.keep(index, patched)
-        for config in {each / "config" for each in [*git, *inner] if each.is_relative_to(git[-1])}:
-            with suppress(OSError):  # CI systems leave a token there, also for each submodule
-                if (clean := environment.without_logins(text := config.read_bytes())) != text:
-                    layout.swaps[config] = self.private.keep(config, clean)
+
+    def _swap_configs(self, layout: Layout, configs: Iterable[Path]) -> None:
+        """CI systems leave a token in each repository's."""
+        for config in map(real, configs):
+            with suppress(OSError):
+                if layout.access(config) != "hide" and config.is_file():
+                    text = config.read_bytes()
+                    if (clean := environment.without_logins(text)) != text:
+                        layout.swaps[config] = self.private.keep(config, clean)
