@@ -129,8 +129,9 @@ def test_doctor_names_a_broken_skill_and_a_bad_server(cli):
 @pytest.mark.parametrize("verb", ["ask", "code"])
 def test_no_model_can_edit_what_a_resume_reads_again(project, cli, verb):
     files = {"my.toml": 'mcp_files = "etc/a.json"', "etc/a.json": '{"mcpServers": {}}'}
-    servers = {"mcpServers": {"b": {"command": "sh", "args": ["b.sh"]}}}
+    servers = {"mcpServers": {"b": {"command": "sh", "args": ["b.sh"], "envFile": "b.vars"}}}
     files |= {"b.json": json.dumps(servers), "b.sh": "exit 1", "forms/SKILL.md": SKILL}
+    files["b.vars"] = "LEVEL=1"
     kit = ("--skills", "forms", "--config", "my.toml", "--mcp", "b.json", "--approval", "allow")
     if verb == "ask":
         files["a.py"] = "from minutebook import Agent\na = Agent('a', 'openai:x')"

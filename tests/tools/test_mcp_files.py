@@ -90,7 +90,7 @@ def test_vs_codes_settings_and_keys_in_another_case_are_read(tmp_path):
         ({"servers": {"a": {"command": "${input:api-key}"}}}, "MCP_INPUT_API_KEY"),
         ({"servers": {"a": {"command": "${command:pick}"}}}, "is unknown here"),
         ({"servers": {"a": {"type": "ws", "url": "ws://127.0.0.1"}}}, "its type must be"),
-        ({"servers": {"a": {"command": "x", "envFile": "none"}}}, "envFile .*none: it cannot be"),
+        ({"servers": {"a": {"command": "x", "envFile": "none"}}}, "variables .*none: it cannot"),
     ],
     ids=lambda value: str(value)[:30],
 )

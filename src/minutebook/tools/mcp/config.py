@@ -1,6 +1,5 @@
 """Servers from the JSON files that other MCP clients keep."""
 
-import io
 import json
 import os
 import re
@@ -12,10 +11,9 @@ from typing import Any
 from minutebook import extras
 from minutebook.errors import ConfigError
 from minutebook.reading import decode, read_bytes
-from minutebook.tools.mcp.server import REQUIREMENTS, MCPServer
+from minutebook.tools.mcp.server import MAX_FILE_SIZE, REQUIREMENTS, MCPServer
 from minutebook.tools.mcp.variables import Variables
 
-MAX_FILE_SIZE = 4 * 1024 * 1024
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[]}])")
@@ -92,21 +90,14 @@ def _process(fields: dict[str, Any], variables: Variables) -> dict[str, Any]:
     is_line = is_line and not os.path.exists(cwd / os.path.expanduser(variables.expand(line)))
     words = (shlex.split(line) if is_line else None) or [line]
     command, *args = map(variables.expand, [*words, *_list(fields, "args")])
-    env = _table(fields, "env", variables)
-    if name := variables.expand(_text(fields, "envFile")):
-        env = _read_env_file(variables.workspace / os.path.expanduser(name)) | env
-    return {"command": os.path.expanduser(command), "args": args, "env": env, "cwd": cwd}
-
-
-def _read_env_file(path: Path) -> dict[str, str]:
-    import dotenv
-
-    try:
-        text = decode(read_bytes(path, MAX_FILE_SIZE))
-    except ValueError as error:
-        raise ValueError(f"its envFile {path}: {error}") from error
-    values = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False)
-    return {name: value for name, value in values.items() if value is not None}
+    name = variables.expand(_text(fields, "envFile"))
+    return {
+        "command": os.path.expanduser(command),
+        "args": args,
+        "env": _table(fields, "env", variables),
+        "env_file": variables.workspace / os.path.expanduser(name) if name else None,
+        "cwd": cwd,
+    }
 
 
 def _read_json(text: str) -> object:

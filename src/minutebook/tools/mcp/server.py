@@ -1,5 +1,6 @@
 """`MCPServer`: a server's tools as an agent's own."""
 
+import io
 import os
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -10,12 +11,14 @@ from minutebook import extras, threads
 from minutebook.agent.context import Context
 from minutebook.agent.tools import Approval, Tool, Toolset
 from minutebook.errors import ConfigError, RunFailed, describe
+from minutebook.reading import decode, read_bytes
 from minutebook.tools.mcp import names
 from minutebook.tools.mcp.link import Link, Listed
 from minutebook.tools.mcp.target import Target
 from minutebook.tools.notices import warn
 
 REQUIREMENTS = {"mcp": "mcp>=2.4.1,<3", "dotenv": "python-dotenv>=1.1"}
+MAX_FILE_SIZE = 4 * 1024 * 1024
 
 
 class _Offer(NamedTuple):
@@ -32,6 +35,7 @@ class MCPServer(Toolset):
     Args:
         name: The model knows its tools as NAME__TOOL.
         env: Added to PATH, HOME and a few more. The server gets nothing else of our environment.
+        env_file: A `.env` file of more variables. Those in `env` win.
         sse: Whether `url` speaks the older HTTP+SSE transport.
         tools: The tools to offer. By default all.
         exclude: The tools not to offer.
@@ -50,6 +54,7 @@ class MCPServer(Toolset):
         command: str | os.PathLike[str] | None = None,
         args: Sequence[str | os.PathLike[str]] = (),
         env: Mapping[str, str] | None = None,
+        env_file: str | os.PathLike[str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -64,12 +69,14 @@ class MCPServer(Toolset):
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ConfigError(f"an MCP server's name must be one line of text, not {name!r}")
+        extras.require("mcp", "an MCP server", REQUIREMENTS)
         words = (command, *args) if command else ()
         self.name = name
+        self._env_file = Path(os.path.abspath(env_file)) if env_file else None
         self._target = Target(
             name,
             tuple(os.fspath(word) if isinstance(word, os.PathLike) else word for word in words),
-            tuple((env or {}).items()),
+            tuple({**self._read_env_file(), **(env or {})}.items()),
             os.path.abspath(cwd) if cwd else None,
             url,
             tuple((headers or {}).items()),
@@ -85,15 +92,14 @@ class MCPServer(Toolset):
         self._timeout = timeout
         self._offer = _Offer([], [], [])
         self._validate(args=args, tools=tools, exclude=exclude, idempotent=idempotent)
-        extras.require("mcp", "an MCP server", REQUIREMENTS)
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
 
     def own_files(self) -> list[Path]:
-        """The program and scripts that its command names."""
+        """The program and scripts that its command names, and the file of its variables."""
         named = (Path(self._target.cwd or "", word) for word in self._target.command)
-        return [path for path in named if os.path.isfile(path)]
+        return [path for path in (*named, self._env_file) if path and os.path.isfile(path)]
 
     async def tools(self, ctx: Context[Any]) -> Sequence[Tool[..., Any]]:
         link = Link.of(self._target, ctx.scope.stage.shared)
@@ -108,6 +114,20 @@ class MCPServer(Toolset):
             offer = self._offer = await threads.in_thread(lambda: self._make_offer(listing))
         warn(ctx, self._target, [link.failure] if link.failure else offer.problems)
         return offer.tools
+
+    def _read_env_file(self) -> dict[str, str]:
+        if not self._env_file:
+            return {}
+        import dotenv
+
+        try:
+            text = decode(read_bytes(self._env_file, MAX_FILE_SIZE))
+        except ValueError as error:
+            raise ConfigError(
+                f"MCP server {self.name!r}: its file of variables {self._env_file}: {error}"
+            ) from error
+        values = dotenv.dotenv_values(stream=io.StringIO(text), interpolate=False)
+        return {name: value for name, value in values.items() if value is not None}
 
     def _validate(self, **lists: object) -> None:
         for option, value in lists.items():
