@@ -9,9 +9,6 @@ from importlib import import_module
 from pathlib import Path
 
 import minutebook
-from minutebook.runtime.task import Task
-from minutebook.team.snapshots import Diff, FileChange, Rollback
-from minutebook.tools.memory import Memories
 
 PAGE = Path(__file__).with_name("api.md")
 OPENING = """\
@@ -170,14 +167,13 @@ def exported(module):
 
 
 def render():
-    rest = exported("minutebook.api")
+    rest = dict(sorted({**exported("minutebook.api"), "Task": minutebook.Task}.items()))
 
     def take(base):
         names = [name for name, c in rest.items() if inspect.isclass(c) and issubclass(c, base)]
         return {name: rest.pop(name) for name in names}
 
     errors, entries = take(Exception), take(minutebook.Entry)
-    returned = {each.__name__: each for each in (Task, Diff, FileChange, Rollback, Memories)}
     sections = [
         section(
             "`minutebook`",
@@ -187,9 +183,6 @@ def render():
         ),
         section("Errors", "These are in `minutebook` too", errors),
         section("Entries", "So are these [events](events.md). Each has `seq` and `at`", entries),
-        section(
-            "Tasks and memories", "These come from `runtime.task` and `runtime.memories`", returned
-        ),
     ]
     for name, guide in GUIDES.items():
         module = f"minutebook.{name}"

@@ -3,7 +3,18 @@
 from minutebook.team.entries import CommandOutput
 from minutebook.team.options import TeamOptions, TeamSetup
 from minutebook.team.report import Report
+from minutebook.team.snapshots.changes import Diff, FileChange, Rollback
 from minutebook.team.status import TaskStatus
 from minutebook.team.team import Team
 
-__all__ = ["CommandOutput", "Report", "TaskStatus", "Team", "TeamOptions", "TeamSetup"]
+__all__ = [
+    "CommandOutput",
+    "Diff",
+    "FileChange",
+    "Report",
+    "Rollback",
+    "TaskStatus",
+    "Team",
+    "TeamOptions",
+    "TeamSetup",
+]

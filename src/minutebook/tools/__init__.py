@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from minutebook.tools.ask_user import ask_user
 from minutebook.tools.images import generate_image
 from minutebook.tools.mcp import MCPServer, mcp_servers
-from minutebook.tools.memory import StoreMemory
+from minutebook.tools.memory import Memories, StoreMemory
 from minutebook.tools.search import web_search
 from minutebook.tools.shell.settings import Sandbox
 from minutebook.tools.skills import Skill, Skills
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MCPServer",
+    "Memories",
     "Policy",
     "Sandbox",
     "Skill",
