@@ -1,5 +1,7 @@
 """Calling a model on a run's account: within its limits, and with every attempt recorded."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from minutebook.agent.scope import Scope
 
 
-async def attempt(scope: "Scope", chain: Chain, request: Request, emit: Emit) -> Answer:
+async def attempt(scope: Scope, chain: Chain, request: Request, emit: Emit) -> Answer:
     stage, started = scope.stage, time.monotonic()
 
     async def on_failure(failure: Failure) -> None:

@@ -1,5 +1,7 @@
 """From the pure steps of one session to the driver's entries and work."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import time

@@ -168,7 +168,11 @@ class Driver(Generic[S]):
         view, self.relay.told = self.view, position
         # A commit of our own that is in flight finds out by itself whether it was overtaken.
         known = max(view.head, self._committing)
-        if position != (view.info and (view.info.key, known)):
+        if position and view.info and position[0] == view.info.key:
+            is_news = position[1] > known
+        else:
+            is_news = bool(position or view.info)
+        if is_news:
             self._has_news = True
             self._signal.set()
 

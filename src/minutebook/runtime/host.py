@@ -1,5 +1,7 @@
 """The tasks of one runtime: a driver for each session in use, and the search for due work."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import time
@@ -50,11 +52,11 @@ class Host:
         store: Store,
         agents: Mapping[str, Agent[Any]],
         background: bool,
-        children: Callable[["Host"], Children],
+        children: Callable[[Host], Children],
         tap: Tap | None,
         cast: Cast,
-        kinds: Mapping[str, Callable[["Host", str], Live]],
-        teams: Mapping[str, "Team"],
+        kinds: Mapping[str, Callable[[Host, str], Live]],
+        teams: Mapping[str, Team],
         temporal: str | None,
     ) -> None:
         self.temporal = temporal

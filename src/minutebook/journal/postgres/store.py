@@ -1,5 +1,7 @@
 """The store protocol on PostgreSQL."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import time

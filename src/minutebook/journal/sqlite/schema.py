@@ -16,6 +16,7 @@ _PRAGMAS = (
     "synchronous=FULL",
     "fullfsync=ON",
     "secure_delete=ON",
+    "wal_autocheckpoint=64",  # reuse the log soon, as a file that grows is slower to fsync
 )
 
 # MIGRATIONS[n] takes a file from format n to n + 1. A released step never changes.

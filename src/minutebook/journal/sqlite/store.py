@@ -1,5 +1,7 @@
 """The store protocol on SQLite."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import os

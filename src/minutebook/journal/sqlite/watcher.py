@@ -1,15 +1,21 @@
 """Noticing other processes' writes, which SQLite has no way to announce."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
+from minutebook import jsonio
 from minutebook.errors import StoreError
 from minutebook.journal.store import Position
 
 POLL_SECONDS = 0.02
 Callback = Callable[[Position], None]
+# In one row, as each row costs a wait for the GIL.
+_POSITIONS = """SELECT json_group_object(id, json_array(key, head)) FROM sessions
+    WHERE id IN (SELECT value FROM json_each(?))"""
+_decode = msgspec.json.Decoder(dict[str, tuple[int, int]]).decode
 
 
 class Watcher:
@@ -51,13 +57,10 @@ class Watcher:
             if version == self._version:
                 return
             self._version = version
-            rows = self._query(
-                "SELECT id, key, head FROM sessions WHERE id IN (SELECT value FROM json_each(?))",
-                json.dumps(list(self._callbacks)),
-            )
+            [(found,)] = self._query(_POSITIONS, jsonio.encode(list(self._callbacks)).decode())
+            positions = _decode(found)
         except StoreError:
-            rows = []  # each watcher then looks for itself, and meets the error
-        positions = {id: (key, head) for id, key, head in rows}
+            positions = {}  # each watcher then looks for itself, and meets the error
         for id in list(self._callbacks):
             if id not in positions or positions[id] != self._positions.get(id):
                 self.notify(id, positions.get(id))
