@@ -95,6 +95,14 @@ def test_pytest_failures_have_names_whatever_they_print(run):
     assert set(run({"test_b.py": "import absent\n" + PLAIN}).failures) > set(before.failures)
 
 
+@pytest.mark.parametrize("command", [PYTEST, "python3 -m unittest"])
+def test_a_file_that_cannot_be_loaded_is_the_same_failure_until_its_cause_changes(run, command):
+    before = run({"test_a.py": "import absent\n", "test_b.py": CASE.format("pass")}, command)
+    assert before.summary == "1 failed, 1 passed, and some tests did not run"
+    assert run({"test_c.py": CASE.format("pass")}, command).failures == before.failures
+    assert not set(run({"test_a.py": "bad ("}, command).failures) <= set(before.failures)
+
+
 @pytest.mark.parametrize("flags", ["", "-q"])
 def test_a_runner_that_exits_halfway_has_not_passed(run, flags):
     files = {"test_a.py": "import os\ndef test_a(): os._exit(0)\n"}
@@ -106,10 +114,6 @@ def test_unittest(run):
     assert run({"tests/test_a.py": CASE.format("self.skipTest('')")}).outcome == "no_tests"
     [name] = run({"tests/test_a.py": CASE.format("self.fail()")}).failures
     assert name.startswith("test_a (test_a.T")
-    broken = run({"tests/test_b.py": "import absent\n" + CASE.format("pass")})
-    assert broken.failures == run({}).failures
-    other = run({"tests/test_b.py": "import other\n" + CASE.format("pass")})
-    assert not set(other.failures) <= set(broken.failures)
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,17 @@ async def test_only_failures_from_the_start_may_be_allowed(
     assert (report.exit_code, report.test_result.passed) == (code, False)
 
 
+async def test_a_run_that_stops_at_an_old_failure_may_hide_new_ones(runtime, project):
+    tests = "def test_old(): assert False\ndef test_other(): assert {}\n"
+    (project / "test_it.py").write_text(tests.format(True))
+    team = Cast(coder=[doing(write("test_it.py", tests.format(False)))]).solo(
+        project, baseline=True, test_command=f"{sys.executable} -m pytest -x", allow_failing=True
+    )
+    report = await runtime.task(team).run("Change a test")
+
+    assert (report.exit_code, report.test_result.new_failures) == (3, ["the run broke off"])
+
+
 async def test_no_tests_is_reported_as_that(runtime, project):
     report = await runtime.task(Cast().team(project, solo=True, test_command=None)).run("Go")
 

@@ -129,14 +129,17 @@ def _failure(state: TaskState, work: Work) -> str:
     if test.outcome == "no_tests":
         lines.append("There were tests earlier, so that counts as a failure.")
     if work.baseline and work.baseline.failures:
-        new = [name for name in test.failures if name not in work.baseline.failures]
+        new = test.new_failures(work.baseline)
         lines += [f"New failures: {', '.join(new[:_LISTED]) or 'none'}", _goal(state)]
     return "\n".join([*lines, f"Output:\n{test.output}"])
 
 
 def _goal(state: TaskState) -> str:
     if state.options.allow_failing:
-        return "Tests that failed at the start may go on failing, unless the request is about them."
+        return (
+            "Tests that failed at the start may go on failing, unless the request is about them or"
+            " they keep the run from reaching its end."
+        )
     return "The work is accepted only if all tests pass, including those that failed at the start."
 
 

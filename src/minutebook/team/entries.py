@@ -15,6 +15,7 @@ from minutebook.team.snapshots.changes import Rollback
 
 KIND = "task"
 TESTER = "tester"
+BROKE_OFF = "the run broke off"  # among a run's failures
 
 Duty = Literal[
     "intake", "plan", "design", "code", "document", "debug", "fix", "review", "revise", "report"
@@ -145,6 +146,11 @@ class Tested(Entry, frozen=True, tag="tested"):
     failures: tuple[str, ...] = ()
     output: str = ""
     seconds: float = 0.0
+
+    def new_failures(self, before: "Tested | None") -> list[str]:
+        """A run that breaks off may hide any, even if the earlier one did so too."""
+        known = set(before.failures if before else ()) - {BROKE_OFF}
+        return [] if self is before else [name for name in self.failures if name not in known]
 
 
 class JobStarted(Entry, frozen=True, tag="job_started"):

@@ -200,7 +200,6 @@ def _test_result(work: Work) -> TestResult | None:
     # The baseline says nothing of files that have changed since.
     if not (test := work.last_test or (None if work.changed else before)):
         return None
-    known = set(before.failures if before else ())
     return TestResult(
         test.outcome,
         test.outcome == "passed",
@@ -208,7 +207,7 @@ def _test_result(work: Work) -> TestResult | None:
         test.exit_code,
         test.summary,
         list(test.failures),
-        [name for name in test.failures if name not in known],
+        test.new_failures(before),
         before.outcome if before else None,
     )
 

@@ -146,7 +146,7 @@ def _is_acceptable(test: t.Tested, work: Work, options: TeamOptions) -> bool:
     if test.outcome == "no_tests":
         return not work.had_tests
     if test.outcome == "failed" and options.allow_failing and before:
-        return bool(test.failures) and set(test.failures) <= set(before.failures)
+        return bool(test.failures) and not test.new_failures(before)
     return test.outcome == "passed"
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from minutebook.team.entries import BROKE_OFF
 from minutebook.team.suites import runners
 
 LONGEST_LINE = 1000
@@ -46,11 +47,13 @@ def read(command: str, exit_code: int | None, output: str) -> Verdict:
     tallies = [tally for runner in runners.RUNNERS if (tally := runner(text))]
     names = _numbered([name for tally in tallies for name in tally.names])
     if exit_code is None:
-        return Verdict("timeout", "The tests timed out", (*names, _digest("timed out", lines)))
+        return Verdict("timeout", "The tests timed out", (*names, BROKE_OFF))
     if not tallies:
         return _untallied(command, exit_code, lines)
     passed, failed = sum(t.passed for t in tallies), sum(t.failed for t in tallies)
-    broken = any(tally.broken for tally in tallies)
+    broke_off = any(tally.broke_off for tally in tallies)
+    unloaded = [f"not run: {NOISE.sub('', why)}" for tally in tallies for why in tally.unloaded]
+    broken = broke_off or unloaded
     if not (passed or failed or broken) and exit_code in _nothing_ran(text):
         return Verdict("no_tests", "No tests ran")
     unit = "" if not runners.go(text) else " package" if passed == 1 else " packages"
@@ -61,9 +64,11 @@ def read(command: str, exit_code: int | None, output: str) -> Verdict:
         summary += ", and some tests did not run"
     elif not failed:
         summary += f", but the command exited with {exit_code}"
-    if broken or not failed or len(names) < failed or not 0 <= exit_code < 126:
-        names.append(_digest("the run broke off" if broken else "unnamed failure", lines))
-    return Verdict("failed", summary, tuple(names))
+    if broke_off or not 0 <= exit_code < 126:
+        names.append(BROKE_OFF)
+    elif not (failed or unloaded) or len(names) < failed:
+        names.append(_unnamed(lines))
+    return Verdict("failed", summary, (*names, *_numbered(unloaded)))
 
 
 def _nothing_ran(text: str) -> tuple[int, ...]:
@@ -83,12 +88,11 @@ def _untallied(command: str, exit_code: int, lines: list[str]) -> Verdict:
         return Verdict("no_tests", "No tests ran")
     if exit_code:
         summary = f"The command exited with {exit_code}"
-        return Verdict("failed", summary, (_digest("unnamed failure", lines),))
+        return Verdict("failed", summary, (_unnamed(lines),))
     if re.match(r"(\S*python[\d.]* -m )?(pytest|unittest)\b[^>|]*$", command) and (
         "[100%]" not in ending
     ):
-        summary = "The runner exited before it finished"
-        return Verdict("failed", summary, (_digest("the run broke off", lines),))
+        return Verdict("failed", "The runner exited before it finished", (BROKE_OFF,))
     return Verdict("passed", "The command succeeded")
 
 
@@ -101,8 +105,8 @@ def _numbered(names: list[str]) -> list[str]:
     ]
 
 
-def _digest(label: str, lines: list[str]) -> str:
+def _unnamed(lines: list[str]) -> str:
     # Sorted, since tests that run side by side finish in any order.
     steady = sorted(filter(None, (NOISE.sub("", line).strip("=_ ") for line in lines)))
     digest = hashlib.sha256("\n".join(steady).encode(errors="replace")).hexdigest()
-    return f"{label} [{digest[:8]}]"
+    return f"unnamed failure [{digest[:8]}]"
