@@ -91,7 +91,7 @@ class Trial:
                 out, err = "", f"no result after {timeout} s"
         if process.returncode == 0:
             return {**json.loads(out.splitlines()[-1]), **self.stats()}
-        return {"error": err.strip()[-300:], **self.stats()}
+        return {"error": err.strip()[-300:] or f"exit {process.returncode}", **self.stats()}
 
     def stats(self) -> Result:
         connection = HTTPConnection("127.0.0.1", self.port, timeout=10)

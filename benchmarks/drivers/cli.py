@@ -74,7 +74,7 @@ async def race(runtime: Runtime) -> Result:
 async def run(opener: Opener, args: argparse.Namespace) -> Result:
     store: Path = args.dir / "store"
     store.mkdir(parents=True, exist_ok=True)
-    setup = Setup(args.url, "fast", store, args.variant)
+    setup = Setup(args.url, "fast", store, args.variant, sessions=args.sessions)
     # A process that makes only a request or two is faster without the import.
     setup.aiohttp = args.warm and not args.stock_http
     if args.workload != "timed":
