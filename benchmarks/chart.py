@@ -31,7 +31,7 @@ def draw(rows: list[dict[str, str]]) -> str:
         parts.append(f'<text x="{LEFT - 10}" y="{y}" text-anchor="end">{row["name"]}</text>')
     for panel, (column, title) in enumerate(PANELS.items()):
         x, figures = LEFT + PANEL * panel, [row[column].split()[0] for row in rows]
-        values = [float(figure.replace(",", "")) for figure in figures]
+        values = [float(figure.replace(",", "").replace("n/a", "0")) for figure in figures]
         parts.append(f'<text x="{x}" y="24" font-size="12" font-weight="bold">{title}</text>')
         for n, (figure, value) in enumerate(zip(figures, values, strict=True)):
             y, length = TOP + ROW * n, round(BAR * value / max(values))
