@@ -59,16 +59,16 @@ def supervise(command: list[str]) -> int:
         if time.monotonic() > deadline:
             send(signal.SIGKILL, descendants(child, True))
         else:
-            send(signal.SIGTERM, new := descendants(child, False) - warned)
-            warned |= new
+            send(signal.SIGTERM, new := [x for x in descendants(child, False) if x not in warned])
+            warned.update(new)
         wait(0.1)
     if sys.platform != "linux":
-        send(signal.SIGKILL, {-child})
+        send(signal.SIGKILL, [-child])
     code = codes.get(child, -signal.SIGKILL)
     return code if code >= 0 else 128 - code
 
 
-def send(number: int, pids: set[int]) -> None:
+def send(number: int, pids: list[int]) -> None:
     for pid in pids:
         try:
             os.kill(pid, number)
@@ -76,10 +76,13 @@ def send(number: int, pids: set[int]) -> None:
             continue
 
 
-def descendants(group: int, with_sandbox: bool) -> set[int]:
-    """A sandbox that is signalled kills all that is in it, with no time to clean up."""
+def descendants(group: int, with_sandbox: bool) -> list[int]:
+    """Parents come first, or one might see its children end and leave before its own signal.
+
+    A sandbox that is signalled kills all that is in it, with no time to clean up.
+    """
     if sys.platform != "linux":
-        return {-group}
+        return [-group]
     children: dict[int, list[tuple[int, bytes]]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -91,7 +94,7 @@ def descendants(group: int, with_sandbox: bool) -> set[int]:
     found = children.pop(os.getpid(), [])
     for parent, _ in found:
         found += children.pop(parent, [])
-    return {pid for pid, name in found if with_sandbox or not name.endswith(b"(bwrap")}
+    return [pid for pid, name in found if with_sandbox or not name.endswith(b"(bwrap")]
 
 
 def reserve(path: str) -> int | None:
