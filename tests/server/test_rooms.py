@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from contextlib import aclosing
 
 import aiohttp
 import pytest
 from support import eventually, reply, results
 
-from minutebook import Agent, TextDelta, tool
+from minutebook import Agent, Room, TextDelta, tool
 from minutebook.server import ServerLimits, seats
 from minutebook.testing import ScriptedModel, call
 
@@ -48,6 +49,23 @@ class Dictated(ScriptedModel):
             emit(TextDelta(word))
             text += word
         return reply(text)
+
+
+async def test_a_message_is_acknowledged_however_slow_the_joining(serve, monkeypatch):
+    async def late(*arguments, frames=Room.frames, **options):
+        await asyncio.sleep(0.1)
+        async with aclosing(frames(*arguments, **options)) as each:
+            async for frame in each:
+                yield frame
+
+    monkeypatch.setattr(Room, "frames", late)
+    api = await serve(models=agreeing())
+    _, talker, _ = await create(api)
+    talking = await api.connect(f"{talker}/connect?name=Tom")
+    await talking.source.send_json({"type": "message", "content": "Hello", "id": "1"})
+
+    assert (await talking.next())["messages"] == []
+    await talking.until("talker_message", id="1")
 
 
 async def test_a_talker_and_an_observer_see_the_same_conversation(serve):

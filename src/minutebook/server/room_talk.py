@@ -95,15 +95,22 @@ async def connect(socket: WebSocket, token: str) -> None:
 async def _converse(socket: WebSocket, seat: Seat, joining: _Joining) -> tuple[int, Json | None]:
     """Returns the code to close with, and any error to send first."""
 
+    has_history = asyncio.Event()
+
     async def write(batch: Batch) -> None:
+        has_history.set()
         with _unless_gone():
             for line in batch.lines:
                 await socket.send_text(line)
 
+    async def listen() -> None:
+        if joining.after is None:  # or a first message could land in the history, and get no echo
+            await has_history.wait()
+        await _listen(socket, seat, joining.name)
+
     service, feed = seat.service, seat.follow(joining.after, joining.name)
-    listening = _listen(socket, seat, joining.name)
     try:
-        if not await deliver(feed, write, listening, service.limits.stall_seconds):
+        if not await deliver(feed, write, listen(), service.limits.stall_seconds):
             return _TOO_SLOW, None
     except EXPECTED as error:
         refusal = to_refusal(error)
