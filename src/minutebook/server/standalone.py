@@ -12,7 +12,7 @@ from types import FrameType
 import uvicorn
 
 from minutebook.errors import ConfigError
-from minutebook.runtime.process import allow_many_files
+from minutebook.runtime.process import fit_out
 from minutebook.server.app import Server
 
 MAX_FRAME_BYTES = 1024 * 1024
@@ -38,7 +38,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run(server: Server, listener: socket.socket, on_ready: Callable[[], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. A second one does not wait for running tools."""
-    allow_many_files()
+    fit_out()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("uvicorn.error").addFilter(_is_news)
     config = uvicorn.Config(

@@ -17,7 +17,7 @@ from minutebook.cli.output import note, say
 from minutebook.cli.serving import served
 from minutebook.cli.settings import config as configuration
 from minutebook.runtime import Runtime
-from minutebook.runtime.process import allow_many_files
+from minutebook.runtime.process import fit_out
 
 if TYPE_CHECKING:
     from minutebook.team.team import Team
@@ -45,7 +45,7 @@ def work(flags: Flags, names: tuple[str, ...], temporal: str, grace: float) -> N
         sys.stdout.flush()
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    allow_many_files()
+    fit_out()
     asyncio.run(_until_told(runtime, grace, announce))
 
 
